@@ -1,0 +1,1 @@
+"""What both models share: records, readers, metrics, sharding, weights and the trainer."""

@@ -1,0 +1,24 @@
+"""Where things that can be made again are kept."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under `$JEVJAX_CACHE`, or else under the user's cache folder."""
+    folder = Path(os.environ.get("JEVJAX_CACHE") or platformdirs.user_cache_dir("jevjax")).absolute() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def files_fingerprint(paths: Iterable[Path]) -> str:
+    """Changes when one of the files is moved or rewritten, without reading them."""
+    digest = hashlib.sha256()
+    for path in paths:
+        status = path.stat()
+        digest.update(repr((str(path.resolve()), status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Readers of videos, subtitles and visual features."""

@@ -1,0 +1,1 @@
+"""The one trainer, which a model drives through a `Task`."""

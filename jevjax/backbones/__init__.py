@@ -1,0 +1,1 @@
+"""Video language models that VideoJev reads its candidates with."""
