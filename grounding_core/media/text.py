@@ -1,0 +1,22 @@
+"""The one place where a file's bytes become text."""
+
+from pathlib import Path
+
+import charset_normalizer
+
+from grounding_core.errors import InputError
+from grounding_core.media.files import reading
+
+# Given every code page to choose from, the library takes a short Western file for Czech or Urdu.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+def read_text(path: Path | str, max_megabytes: int = 2000) -> str:
+    """The file's text, without a byte-order mark and with every line ending as a line feed."""
+    with reading(path):
+        if Path(path).stat().st_size > max_megabytes * 10**6:
+            raise InputError(f"{path}: larger than the limit of {max_megabytes:,} MB")
+        match = charset_normalizer.from_bytes(Path(path).read_bytes(), cp_isolation=ENCODINGS).best()
+    if match is None:
+        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; if it is text, save it as UTF-8")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
