@@ -1,0 +1,55 @@
+"""The datasets, one file each. TFDS is imported only when one is built."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from grounding_core.datasets import Dataset, DataSettings, Media
+from grounding_core.errors import InputError
+from grounding_core.protocol import Protocol
+from grounding_core.records import Record
+
+from . import jsonl
+from .recognition import recognise
+from .registry import NAMES, find_source
+
+
+def load(
+    settings: DataSettings, media: Media, splits: Sequence[str] | None, validation: Path | None, hold_out: bool
+) -> Dataset:
+    """See `grounding_core.datasets.load_dataset`."""
+    source = find_source(settings.data)
+    if source is None:
+        labels = jsonl.read_splits(_own_file(settings.data), splits, validation, hold_out)
+    elif validation is not None:
+        raise InputError(f"{validation}: a validation file goes with a JSONL of your own, not with {settings.data}")
+    else:
+        labels = source.read_with_media(settings.data_dir, splits)
+    from .prepare import prepare
+
+    return prepare(settings, source, labels, media)
+
+
+def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[list[Record], Protocol]:
+    """See `grounding_core.datasets.read_labels`."""
+    if source := find_source(labels):
+        split = split or source.protocol.split or list(source.splits)[-1]
+        return source.read(data_dir, [split])[split], source.protocol
+    path = _own_file(labels)
+    if source := recognise(path):
+        if split:
+            raise InputError(f"{path}: a benchmark's label file is one split already; name a dataset to choose one")
+        return source.read_labels(path), source.protocol
+    if split:
+        return jsonl.read_splits(path, [split], None, hold_out=split == "validation")[split], Protocol()
+    return jsonl.read_labels(path), Protocol()
+
+
+def protocol_of(data: str) -> Protocol:
+    source = find_source(data)
+    return source.protocol if source else Protocol()
+
+
+def _own_file(data: str) -> Path:
+    if not Path(data).is_file():
+        raise InputError(f"{data}: neither a file nor one of the datasets {', '.join(NAMES)}")
+    return Path(data)

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 from grounding_core.protocol import Protocol
@@ -52,4 +53,22 @@ def load_dataset(
     Of `splits` (by default all), those that the dataset has are built. For a JSONL, `validation` is a second file,
     and without one `hold_out` makes a validation split from whole videos. Lines of no split are `train`.
     """
-    return importlib.import_module("grounding_data").load(settings, media, splits, validation, hold_out)
+    return _builders().load(settings, media, splits, validation, hold_out)
+
+
+def read_labels(labels: str, split: str | None = None, data_dir: Path | None = None) -> tuple[list[Record], Protocol]:
+    """Labels alone, with no media, and how they are scored.
+
+    `labels` is a dataset's name (by default its reported split), a JSONL (by default all its lines), or a benchmark's
+    label file, which is recognised by its fields.
+    """
+    return _builders().read_labels(labels, split, data_dir)
+
+
+def dataset_protocol(data: str) -> Protocol:
+    """The protocol of a dataset's name or a JSONL file, without reading any file."""
+    return _builders().protocol_of(data)
+
+
+def _builders() -> ModuleType:
+    return importlib.import_module("grounding_data")

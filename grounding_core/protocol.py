@@ -12,3 +12,7 @@ class Protocol:
     fps: float | None = None
     context: int | None = None
     joint: bool | None = None
+    average_over: str | None = None
+    """A breakdown whose groups count equally in the totals. Without one, every question does."""
+    moment_map: bool = False
+    """Also score the ranked spans by QVHighlights' mean average precision."""

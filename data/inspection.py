@@ -1,0 +1,52 @@
+"""Opens the files that a model will need, so that their faults show before it loads."""
+
+import dataclasses
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from grounding_core.datasets import Media
+from grounding_core.errors import InputError
+from grounding_core.media.features import read_features
+from grounding_core.media.subtitles import read_subtitles
+from grounding_core.media.video import probe_video
+from grounding_core.records import Record
+
+
+@dataclass(frozen=True)
+class Inspected:
+    record: Record
+    """With its video's measurements or its cues."""
+    content: str
+    """A digest of the files that the record only points at."""
+    feature_width: int | None = None
+
+
+def needed_files(record: Record, media: Media) -> list[Path]:
+    if media == "video":
+        paths = [record.video_path]
+    else:
+        paths = [None if record.cues else record.subtitles_path or record.video_path, record.features_path]
+    return [Path(path) for path in paths if path]
+
+
+def inspect(record: Record, media: Media) -> Inspected:
+    if media == "video":
+        if not record.video_path:
+            raise InputError(f"{record.key}: has no video_path, and this model watches the video")
+        video = Path(record.video_path)
+        return Inspected(dataclasses.replace(record, video=probe_video(video)), _file_digest(video))
+    if not record.cues:
+        subtitles = record.subtitles_path or record.video_path
+        if not subtitles:
+            raise InputError(f"{record.key}: has no subtitles_path, and this model reads subtitles")
+        record = dataclasses.replace(record, cues=read_subtitles(Path(subtitles)))
+    if not record.features_path:
+        return Inspected(record, "")
+    features = Path(record.features_path)
+    return Inspected(record, _file_digest(features), read_features(features).shape[1])
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,66 @@
+"""A user's own JSONL, and how it is split."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from grounding_core.jsonl import read_records
+from grounding_core.records import Record
+
+from .source import choose_splits
+
+logger = logging.getLogger(__name__)
+
+VIDEOS_PER_HELD_OUT = 10
+HOLD_OUT_SEED = 0
+
+
+def read_labels(path: Path) -> list[Record]:
+    """Every line, whatever its split."""
+    return _merged(read_records(path).values())
+
+
+def read_splits(
+    path: Path, wanted: Sequence[str] | None, validation: Path | None, hold_out: bool
+) -> dict[str, list[Record]]:
+    named = read_records(path)
+    splits = {split: records for split, records in named.items() if split is not None}
+    if None in named:
+        splits["train"] = _merged([splits.get("train", []), named[None]])
+    if validation is not None:
+        if "validation" in splits:
+            logger.warning("%s takes the place of the validation lines in %s", validation, path)
+        splits["validation"] = read_labels(validation)
+    elif hold_out and "train" in splits and "validation" not in splits:
+        splits |= _held_out(splits["train"])
+    return {split: splits[split] for split in choose_splits(str(path), splits, wanted)}
+
+
+def _merged(groups: Iterable[list[Record]]) -> list[Record]:
+    records: dict[str, Record] = {}
+    for group in groups:
+        for record in group:
+            if earlier := records.get(record.key):
+                record = dataclasses.replace(earlier, questions=earlier.questions + record.questions)
+            records[record.key] = record
+    return list(records.values())
+
+
+def _held_out(records: list[Record]) -> dict[str, list[Record]]:
+    """The tenth of the videos whose keys hash lowest: neither the lines' order nor the file's place matters."""
+
+    def file_of(record: Record) -> str:
+        # Keys that share a file stay together, or validation would see a training video.
+        return record.video_path or record.subtitles_path or record.key
+
+    ranked = sorted(records, key=lambda record: hashlib.sha256(f"{HOLD_OUT_SEED} {record.key}".encode()).digest())
+    files = list(dict.fromkeys(map(file_of, ranked)))
+    held = set(files[: len(files) // VIDEOS_PER_HELD_OUT])
+    if not held:
+        return {}
+    return {
+        "train": [record for record in records if file_of(record) not in held],
+        "validation": [record for record in records if file_of(record) in held],
+    }

@@ -1,0 +1,55 @@
+"""Finds a named dataset's media: `videos/KEY.*`, `subtitles/KEY.*` and `features/KEY.npy`, at any depth."""
+
+import dataclasses
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+
+from grounding_core.records import Record
+
+logger = logging.getLogger(__name__)
+
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".ts")
+SUBTITLE_SUFFIXES = (".srt", ".en.srt", ".vtt", ".en.vtt", ".ass", ".json")
+
+
+def with_media_paths(splits: Mapping[str, list[Record]], folder: Path) -> dict[str, list[Record]]:
+    """A file that is absent gets the path where it is expected, if its kind is expected at all."""
+    video = _finder(folder / "videos", VIDEO_SUFFIXES)
+    subtitles = _finder(folder / "subtitles", SUBTITLE_SUFFIXES)
+    features = _finder(folder / "features", (".npy",))
+    has_features = (folder / "features").is_dir()
+
+    def complete(record: Record) -> Record:
+        if record.video_path:
+            return record
+        video_path, subtitles_path = video(record.key), subtitles(record.key)
+        may_be_inside_video = video_path.exists() and not subtitles_path.exists()
+        return dataclasses.replace(
+            record,
+            video_path=str(video_path),
+            subtitles_path=None if record.cues or may_be_inside_video else str(subtitles_path),
+            features_path=str(features(record.key)) if has_features else None,
+        )
+
+    return {split: [complete(record) for record in records] for split, records in splits.items()}
+
+
+def _finder(folder: Path, suffixes: tuple[str, ...]) -> Callable[[str], Path]:
+    """Archives unpack into folders of their own, so a key matches the end of a path. Earlier suffixes win."""
+    by_name = defaultdict(list)
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            by_name[name].append(f"{Path(parent).as_posix()}/{name}")
+
+    def find(key: str) -> Path:
+        for name in (key + suffix for suffix in suffixes):
+            if matches := sorted(path for path in by_name[PurePosixPath(name).name] if path.endswith(f"/{name}")):
+                if len(matches) > 1:
+                    logger.warning("Using %s, and not %s", matches[0], " or ".join(matches[1:]))
+                return Path(matches[0])
+        return folder / (key + suffixes[0])
+
+    return find

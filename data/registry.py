@@ -1,0 +1,36 @@
+"""The datasets' names."""
+
+import importlib
+
+from .source import Source
+
+# Each name's module, and the `Source` in it. A module is imported only when its dataset is asked for.
+_SOURCES = {
+    "activitynet": "activitynet.SOURCE",
+    "charades-sta": "charades_sta.SOURCE",
+    "demo-lessons": "demo_lessons.SOURCE",
+    "demo-shapes": "demo_shapes.SOURCE",
+    "longvideobench": "longvideobench.SOURCE",
+    "lvbench": "lvbench.SOURCE",
+    "medvidqa": "medvidqa.SOURCE",
+    "mlvu": "mlvu.SOURCE",
+    "nextgqa": "nextgqa.SOURCE",
+    "nextqa": "nextqa.SOURCE",
+    "pstuts": "pstuts.SOURCE",
+    "qvhighlights": "qvhighlights.SOURCE",
+    "timelens-activitynet": "timelens.ACTIVITYNET",
+    "timelens-charades": "timelens.CHARADES",
+    "timelens-qvhighlights": "timelens.QVHIGHLIGHTS",
+    "tutorialvqa": "tutorialvqa.BY_VIDEO",
+    "tutorialvqa-official": "tutorialvqa.OFFICIAL",
+    "video-mme": "video_mme.SOURCE",
+}
+NAMES = tuple(_SOURCES)
+BENCHMARKS = tuple(name for name in NAMES if not name.startswith("demo-"))
+
+
+def find_source(name: str) -> Source | None:
+    if name not in _SOURCES:
+        return None
+    module, attribute = _SOURCES[name].split(".")
+    return getattr(importlib.import_module(f".{module}", __package__), attribute)

@@ -1,0 +1,75 @@
+"""Reads the tables in which benchmarks publish labels and predictions."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from grounding_core.errors import InputError
+from grounding_core.jsonl import read_json_lines
+from grounding_core.media.text import read_text
+
+Entries = Iterator[tuple[str, Any]]
+
+
+def read_entries(path: Path) -> Entries:
+    """Each entry, after its place for messages. The suffix tells the format, which is JSONL unless it is one of these:
+
+    `.json`: a list's items, or an object's values, each with its `key` added. `.csv` and `.parquet`: the rows.
+    `.txt`: `{"line": text}`.
+    """
+    readers = {".json": _json, ".csv": _csv, ".parquet": _parquet, ".txt": _lines}
+    return readers.get(path.suffix.lower(), _json_lines)(path)
+
+
+def _json_lines(path: Path) -> Entries:
+    return ((f"{path}:{number}", value) for number, value in read_json_lines(path))
+
+
+def _json(path: Path) -> Entries:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":  # JSONL is often saved as .json.
+            yield from _json_lines(path)
+            return
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    if isinstance(content, list):
+        yield from ((f"{path}: entry {number}", value) for number, value in enumerate(content, 1))
+    elif isinstance(content, dict) and all(isinstance(value, dict) for value in content.values()):
+        yield from ((f"{path}: entry {key}", {**value, "key": key}) for key, value in content.items())
+    else:
+        raise InputError(f"{path}: neither a list of entries nor an object of them")
+
+
+def _csv(path: Path) -> Entries:
+    rows = csv.DictReader(io.StringIO(read_text(path), newline=""), strict=True)
+    try:
+        for row in rows:
+            # DictReader puts surplus cells under None, and None for those that are lacking.
+            if not any(row.values()):
+                continue
+            if None in row or None in row.values():
+                raise csv.Error(
+                    f"the row does not have the header's {len(rows.fieldnames or ())} comma-separated cells"
+                )
+            yield f"{path}:{rows.line_num}", row
+    except csv.Error as error:
+        raise InputError(f"{path}:{rows.reader.line_num}: {error}") from error
+
+
+def _parquet(path: Path) -> Entries:
+    import pyarrow.parquet
+
+    try:
+        rows = pyarrow.parquet.read_table(path).to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"{path}: cannot be read as a Parquet file") from error
+    return ((f"{path}: row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _lines(path: Path) -> Entries:
+    lines = read_text(path).split("\n")
+    return ((f"{path}:{number}", {"line": line.strip()}) for number, line in enumerate(lines, 1) if line.strip())
