@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from grounding_core.errors import InputError
 from grounding_core.media.text import read_text
-from grounding_core.question_line import QuestionLine, field_faults
+from grounding_core.question_line import QuestionLine
 from grounding_core.questions import bare_options, question_faults
 from grounding_core.records import Question, Record
+from grounding_core.validation import field_faults
 
 MAX_FAULTS = 1000
 """A file with more is of another kind altogether, and reading on would only bury the first ones."""
@@ -121,7 +122,7 @@ def _question_lines(path: Path, report: Report, labelled: bool) -> Iterator[tupl
         try:
             line = QuestionLine.model_validate(fields)
         except ValidationError as error:
-            for _, cause in field_faults(error):
+            for cause in field_faults(error):
                 report(number, cause)
             continue
         options = bare_options(line.options) if labelled else tuple(line.options)

@@ -2,12 +2,11 @@
 
 import math
 import reprlib
-from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, model_validator
 
-from grounding_core.media.times import parse_time
+from grounding_core.media.times import Time
 from grounding_core.records import TaskName
 
 _SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation"}
@@ -43,7 +42,6 @@ def _is_gap(value: Any) -> bool:
     return value is None or (type(value) is float and math.isnan(value)) or (type(value) is str and not value.strip())
 
 
-Time = Annotated[float, BeforeValidator(parse_time)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(str.strip)]
 Split = Annotated[Name, AfterValidator(lambda name: _SPLIT_NAMES.get(name.lower(), name.lower()))]
@@ -69,13 +67,3 @@ class QuestionLine(BaseModel):
     @classmethod
     def _without_gaps(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if not _is_gap(value)}
-
-
-def field_faults(error: ValidationError) -> Iterator[tuple[str, str]]:
-    """Each refused field's name, and the cause in plain words."""
-    for fault in error.errors():
-        name, message = str(fault["loc"][0]), fault["msg"]
-        if fault["type"] == "value_error":
-            yield name, f"{name}: {fault['ctx']['error']}"
-        else:
-            yield name, f"{name}: {reprlib.repr(fault['input'])} {message.removeprefix('Input ')}"

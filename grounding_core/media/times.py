@@ -5,6 +5,9 @@ import re
 import reprlib
 from contextlib import suppress
 from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from grounding_core.errors import InputError
 
@@ -22,3 +25,6 @@ def parse_time(value: object) -> float:
             if math.isfinite(number := float(value)):
                 return number
     raise InputError(f"{reprlib.repr(value)} is not a time; write seconds (83.5), 1:23.5 or 00:01:23.5")
+
+
+Time = Annotated[float, BeforeValidator(parse_time)]
