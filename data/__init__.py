@@ -36,8 +36,6 @@ def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[
         return source.read(data_dir, [split])[split], source.protocol
     path = _own_file(labels)
     if source := recognise(path):
-        if split:
-            raise InputError(f"{path}: a benchmark's label file is one split already; name a dataset to choose one")
         return source.read_labels(path), source.protocol
     if split:
         return jsonl.read_splits(path, [split], None, hold_out=split == "validation")[split], Protocol()

@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 from filelock import FileLock
 
 from grounding_core.cache import cache_folder
+from grounding_core.errors import InputError
 from grounding_core.records import Record
 
 from .source import Source
@@ -28,7 +29,11 @@ def records_digest(records: Iterable[Record], *, paths: bool) -> str:
     exclude = None if paths else {"video_path", "subtitles_path", "features_path"}
     digest = hashlib.sha256()
     for record in records:
-        digest.update(_RECORD.dump_json(record, exclude=exclude))
+        try:
+            digest.update(_RECORD.dump_json(record, exclude=exclude))
+        except ValueError as error:
+            # Text that was cut inside an emoji keeps half of it, which no tokenizer takes either.
+            raise InputError(f"{record.key}: a question, cue or path is not valid Unicode ({error})") from error
     return digest.hexdigest()
 
 

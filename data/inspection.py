@@ -44,7 +44,8 @@ def inspect(record: Record, media: Media) -> Inspected:
     if not record.features_path:
         return Inspected(record, "")
     features = Path(record.features_path)
-    return Inspected(record, _file_digest(features), read_features(features).shape[1])
+    width = read_features(features).shape[1]
+    return Inspected(record, _file_digest(features), width)
 
 
 def _file_digest(path: Path) -> str:

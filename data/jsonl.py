@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from grounding_core.datasets import ALL_LINES
 from grounding_core.jsonl import read_records
 from grounding_core.records import Record
 
@@ -25,6 +26,8 @@ def read_labels(path: Path) -> list[Record]:
 def read_splits(
     path: Path, wanted: Sequence[str] | None, validation: Path | None, hold_out: bool
 ) -> dict[str, list[Record]]:
+    if wanted and ALL_LINES in wanted:
+        return {ALL_LINES: read_labels(path)}
     named = read_records(path)
     splits = {split: records for split, records in named.items() if split is not None}
     if None in named:

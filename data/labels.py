@@ -10,14 +10,22 @@ import pydantic
 
 from grounding_core.entries import read_entries
 from grounding_core.errors import InputError
+from grounding_core.question_line import Name
 from grounding_core.records import Question, Record, Span
 
 from .faults import listing
 
 logger = logging.getLogger(__name__)
 
-Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-Letter = Annotated[Text, pydantic.StringConstraints(pattern=r"^[A-Z]$")]
+
+def _not_blank(text: str) -> str:
+    if not text:
+        raise ValueError("is blank")
+    return text
+
+
+Text = Annotated[Name, pydantic.AfterValidator(_not_blank)]
+Letter = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, pattern=r"^[A-Z]$")]
 
 
 class Row(pydantic.BaseModel):
@@ -38,7 +46,8 @@ def read_rows(path: Path, row: type[R], convert: Callable[[R], T]) -> list[T]:
             results.append(convert(row.model_validate(entry)))
         except pydantic.ValidationError as error:
             first = error.errors()[0]
-            faults.append(f"{place}: {'.'.join(map(str, first['loc'])) or 'entry'}: {first['msg']}")
+            field = ".".join(map(str, first["loc"])) or "entry"
+            faults.append(f"{place}: {field}: {first['msg'].removeprefix('Value error, ')}")
         except ValueError as error:
             faults.append(f"{place}: {error}")
     if faults:

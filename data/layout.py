@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
+from grounding_core.media.subtitles import VIDEO_SUFFIXES
 from grounding_core.records import Record
 
 logger = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".ts")
 SUBTITLE_SUFFIXES = (".srt", ".en.srt", ".vtt", ".en.vtt", ".ass", ".json")
 
 

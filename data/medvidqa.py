@@ -18,7 +18,7 @@ class Subtitle(Row):
 
 
 class Item(Row):
-    sample_id: str = ""
+    sample_id: Text = ""
     video_id: Text
     question: Text
     answer_start_second: float

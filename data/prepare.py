@@ -62,7 +62,7 @@ def _without_missing(labels: Splits, media: Media) -> tuple[Splits, list[str]]:
     missing: list[str] = []
     for split, records in labels.items():
         for record in records:
-            if absent := [str(path) for path in needed_files(record, media) if not path.exists()]:
+            if absent := [str(path) for path in needed_files(record, media) if not os.access(path, os.F_OK)]:
                 missing += absent
             else:
                 present.setdefault(split, []).append(record)

@@ -12,6 +12,9 @@ from grounding_core.records import Record
 
 Media = Literal["video", "subtitles"]
 
+ALL_LINES = "all"
+"""The split of a JSONL that has all its lines."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
@@ -60,7 +63,7 @@ def read_labels(labels: str, split: str | None = None, data_dir: Path | None = N
     """Labels alone, with no media, and how they are scored.
 
     `labels` is a dataset's name (by default its reported split), a JSONL (by default all its lines), or a benchmark's
-    label file, which is recognised by its fields.
+    label file, which is one split already and is recognised by its fields. A JSONL's `validation` may be held out.
     """
     return _builders().read_labels(labels, split, data_dir)
 

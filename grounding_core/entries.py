@@ -45,19 +45,19 @@ def _json(path: Path) -> Entries:
 
 
 def _csv(path: Path) -> Entries:
-    rows = csv.DictReader(io.StringIO(read_text(path), newline=""), strict=True)
+    text = read_text(path)
+    # Spreadsheets save with the separator of their user's country.
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
     try:
+        header = [name.lower() for name in next(rows, [])]
         for row in rows:
-            # DictReader puts surplus cells under None, and None for those that are lacking.
-            if not any(row.values()):
-                continue
-            if None in row or None in row.values():
-                raise csv.Error(
-                    f"the row does not have the header's {len(rows.fieldnames or ())} comma-separated cells"
-                )
-            yield f"{path}:{rows.line_num}", row
+            if len(row) != len(header):
+                raise csv.Error(f"has {len(row)} cells, but the header has {len(header)}")
+            yield f"{path}:{reader.line_num}", dict(zip(header, row, strict=True))
     except csv.Error as error:
-        raise InputError(f"{path}:{rows.reader.line_num}: {error}") from error
+        raise InputError(f"{path}:{reader.line_num}: {error}") from error
 
 
 def _parquet(path: Path) -> Entries:

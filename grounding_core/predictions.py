@@ -8,6 +8,7 @@ import pydantic
 from pydantic import FiniteFloat
 
 from grounding_core.errors import InputError
+from grounding_core.question_line import Name
 from grounding_core.records import Question
 
 IDS_SHOWN = 5
@@ -16,6 +17,7 @@ IDS_SHOWN = 5
 class Prediction(pydantic.BaseModel):
     """What is scored of a row of predictions. `spans` are [start, end, score], the best first."""
 
+    id: Name
     interval: tuple[FiniteFloat, FiniteFloat] | None = None
     answer_index: int | None = None
     spans: tuple[tuple[FiniteFloat, FiniteFloat, FiniteFloat], ...] = ()
@@ -32,44 +34,43 @@ def parse_prediction(row: Mapping[str, Any]) -> Prediction:
 
 
 def match_predictions(questions: Sequence[Question], rows: Iterable[Mapping[str, Any]]) -> list[Prediction]:
-    """Each question's prediction, found by `id`. All faults are reported together."""
+    """Each question's prediction, found by `id`."""
     faults: dict[str, list[str]] = defaultdict(list)
-    by_id: dict[str, Mapping[str, Any]] = {}
+    by_id: dict[str, Prediction] = {}
     known = Counter(question.id for question in questions)
     for row in rows:
-        question_id = str(row["id"])
-        if question_id in by_id:
-            faults["more than one prediction"].append(question_id)
-        elif question_id not in known:
-            faults["a prediction but no such question"].append(question_id)
-        by_id[question_id] = row
-    # Evidence for choices is optional, but not for only some of them.
-    with_evidence = any(q.options and q.spans and by_id.get(q.id, {}).get("interval") is not None for q in questions)
-
-    predictions = []
-    for question in questions:
         try:
-            if known[question.id] > 1:
-                raise InputError("more than one question")
-            predictions.append(_checked(question, by_id.get(question.id), with_evidence))
+            prediction = parse_prediction(row)
         except InputError as error:
-            faults[str(error)].append(question.id)
+            raise InputError(f"{error} for id {row.get('id')}") from error
+        if prediction.id in by_id:
+            faults["more than one prediction"].append(prediction.id)
+        elif prediction.id not in known:
+            faults["a prediction but no such question"].append(prediction.id)
+        by_id[prediction.id] = prediction
+    # Evidence for choices is optional, but not for only some of them.
+    with_evidence = any(by_id[q.id].interval for q in questions if q.options and q.spans and q.id in by_id)
+    for question in questions:
+        if known[question.id] > 1:
+            faults["more than one question"].append(question.id)
+        elif fault := _fault(question, by_id.get(question.id), with_evidence):
+            faults[fault].append(question.id)
     if faults:
         raise InputError("; ".join(f"{fault} for {_some(ids)}" for fault, ids in faults.items()))
-    return predictions
+    return [by_id[question.id] for question in questions]
 
 
-def _checked(question: Question, row: Mapping[str, Any] | None, with_evidence: bool) -> Prediction:
-    if question.answer_index is None if question.options else not question.spans:
-        raise InputError("no label")
-    if row is None:
-        raise InputError("no prediction")
-    prediction = parse_prediction(row)
+def _fault(question: Question, prediction: Prediction | None, with_evidence: bool) -> str | None:
+    labelled = question.answer_index is not None if question.options else bool(question.spans)
+    if not labelled:
+        return "no label"
+    if prediction is None:
+        return "no prediction"
     if question.options and prediction.answer_index not in range(len(question.options)):
-        raise InputError("no `answer_index` among the options")
+        return "no `answer_index` among the options"
     if prediction.interval is None and question.spans and (with_evidence or not question.options):
-        raise InputError("no `interval`")
-    return prediction
+        return "no `interval`"
+    return None
 
 
 def _some(ids: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from grounding_core.datasets import read_labels
+from grounding_core.datasets import dataset_protocol, read_labels
 from grounding_core.entries import read_entries
 from grounding_core.errors import InputError
 from grounding_core.metrics import compute_metrics
@@ -13,13 +13,22 @@ from grounding_core.predictions import parse_prediction
 def score_files(
     predictions: Path, labels: str, *, split: str | None = None, data_dir: Path | None = None
 ) -> dict[str, Any]:
-    """The metrics of `compute_metrics`. For `labels`, `split` and `data_dir`, see `datasets.read_labels`."""
+    """The metrics of `compute_metrics`. For `labels`, `split` and `data_dir`, see `datasets.read_labels`.
+
+    A run's predictions name their splits. `split` chooses among them, and a dataset's name follows them by itself.
+    """
     rows = read_predictions(predictions)
+    named = list(dict.fromkeys(str(row["split"]) for row in rows if row.get("split")))
+    if named and not split and not Path(labels).is_file():
+        split = named[0] if len(named) == 1 else dataset_protocol(labels).split
+    if split:
+        rows = [row for row in rows if (row.get("split") or split) == split]
     records, protocol = read_labels(labels, split, data_dir)
     try:
         return compute_metrics(records, rows, protocol)
     except InputError as error:
-        raise InputError(f"{predictions} against {labels}: {error}") from error
+        hint = f". To score one split, give --split {' or '.join(named)}" if named and split not in named else ""
+        raise InputError(f"{predictions} against {labels}: {error}{hint}") from error
 
 
 def read_predictions(path: Path) -> list[dict[str, Any]]:

@@ -93,7 +93,7 @@ MEDVIDQA = {"question": "How?", "answer_start_second": 1, "answer_end_second": 2
 
 
 def test_medvidqa_with_a_folder_of_subtitles(tmp_path):
-    write(tmp_path / "medvidqa/test.json", [{**MEDVIDQA, "sample_id": 7}])
+    write(tmp_path / "medvidqa/test.json", [{**MEDVIDQA, "sample_id": 7.0}])
     settings = DataSettings(data="medvidqa", data_dir=tmp_path)
     with pytest.raises(InputError, match=r"medvidqa lacks train\.json, val\.json\. Put "):
         load_dataset(settings, "subtitles")
@@ -147,12 +147,19 @@ def test_lvbench(tmp_path):
 NEXTQA = "video,question,answer,qid,type,a0,a1,a2,a3,a4\n"
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " , "])
+def test_a_table_saved_by_a_spreadsheet_reads_the_same(tmp_path, separator):
+    table = (NEXTQA.upper() + "v,why,1,7,TP,a,b,c,d,e\n \n,,,,,,,,,\n").replace(",", separator)
+    groups = {"type": ("temporal",), "subtype": ("TN",)}
+    assert questions(write(tmp_path / "a.csv", table)) == [Question("v_7", "why", (), tuple("abcde"), 1, groups)]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.txt", "v 1 2##fine\nv 1##bad\n\nv 1 2##\n", r"(?s)2 entries.*a\.txt:2: not of the form.*a\.txt:4: "),
         ("a.csv", NEXTQA + "v,why,5,1,CW,a,b,c,d,e", r"a\.csv:2: the answer is not one of the 5 options"),
-        ("a.csv", NEXTQA + "v,why,0,1,CW,a,b,c,d,e,f", r"a\.csv:2: the row does not have the header's 10"),
+        ("a.csv", NEXTQA + "v,why,0,1,CW,a,b,c,d,e,f", r"a\.csv:2: has 11 cells, but the header has 10"),
         ("a.csv", NEXTQA + "v,why,0,1,CW,a,b,c,d,e\n" * 2, "two questions have the id v_1"),
         ("a.csv", NEXTQA.replace(",a4", "") + "v,why,0,1,CW,a,b,c,d", r"a\.csv:2: a4: Field required"),
         ("a.json", {"v": {"duration": 1, "timestamps": [], "sentences": ["s"]}}, "entry v: has 1 sentences but 0"),

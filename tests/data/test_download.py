@@ -7,6 +7,9 @@ import pytest
 
 from grounding_core.datasets import read_labels
 from grounding_core.errors import InputError
+from grounding_data import jsonl
+from grounding_data.source import Source
+from tests.data.files import write
 
 
 @pytest.fixture
@@ -49,3 +52,13 @@ def test_a_failed_download_says_what_to_put_where_and_leaves_nothing(tmp_path, p
     with pytest.raises(InputError, match=r"^\S*nextqa lacks val\.csv, and fetching failed .*NExT-QA\.zip.* Put .*$"):
         read_labels("nextqa", None, tmp_path / "data")
     assert not (tmp_path / "data").exists()
+
+
+def test_a_generated_dataset_keeps_the_paths_that_its_lines_name(tmp_path):
+    def generate(folder, names):
+        for name in names:
+            write(folder / name, [{"query": "when?", "spans": [0, 1], "video_path": "clips/a.mp4"}])
+
+    source = Source(folder="made", splits={"train": ("train.jsonl",)}, read_labels=jsonl.read_labels, fetch=generate)
+    (record,) = source.read_with_media(tmp_path, None)["train"]
+    assert record.video_path == str(tmp_path / "made/clips/a.mp4")

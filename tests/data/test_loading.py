@@ -152,6 +152,12 @@ def test_features_must_agree(tmp_path, other, message):
         load(path)
 
 
+def test_half_a_character_is_refused(tmp_path):
+    write_subtitles(tmp_path / "a.srt")
+    with pytest.raises(InputError, match=r"a\.srt: .*not valid Unicode"):
+        load(write(tmp_path / "data.jsonl", [line("a", query="cut \ud83d")]))
+
+
 def test_an_unknown_name_lists_the_datasets():
     with pytest.raises(InputError, match=r"tutorialqa: neither a file nor .*tutorialvqa"):
         load("tutorialqa")

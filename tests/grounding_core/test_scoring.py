@@ -13,7 +13,7 @@ LABELS = [
     {"id": 1, "video_key": "v", "query": "when?", "spans": [[0, 4]], "split": "test"},
     {"id": 2, "video_key": "w", "query": "which?", "options": ["a", "b"], "answer_index": 1},
 ]
-PREDICTIONS = [{"id": "1", "interval": [0, 2]}, {"id": 2, "answer_index": 1}]
+PREDICTIONS = [{"id": "1", "interval": [0, 2]}, {"id": 2.0, "answer_index": 1}]
 
 
 def test_qvhighlights_gives_the_official_figures():
@@ -45,6 +45,19 @@ def test_one_split_of_our_labels(tmp_path):
     assert score_files(predictions, labels, split="test")["n"] == 1
     with pytest.raises(InputError, match=r"p\.jsonl against .*labels\.jsonl: no prediction for id 2$"):
         score_files(predictions, labels)
+
+
+def test_a_runs_predictions_are_scored_a_split_at_a_time(tmp_path):
+    item = {"video_id": "v", "question": "How?", "answer_start_second": 0, "answer_end_second": 4, "video_length": 9}
+    write(tmp_path / "medvidqa/test.json", [item])
+    labels = str(write(tmp_path / "medvidqa/val.json", [item]))
+    rows = [{"id": "v_0", "interval": [0, end], "split": split} for end, split in [(1, "validation"), (2, "test")]]
+    both, one = write(tmp_path / "both.jsonl", rows), write(tmp_path / "one.jsonl", rows[:1])
+    assert score_files(both, "medvidqa", data_dir=tmp_path)["mIoU"] == 50
+    assert score_files(one, "medvidqa", data_dir=tmp_path)["mIoU"] == 25
+    assert score_files(both, labels, split="validation")["mIoU"] == 25
+    with pytest.raises(InputError, match="give --split validation or test"):
+        score_files(both, labels)
 
 
 def test_labels_converted_from_a_benchmark_are_read_as_ours(tmp_path):
