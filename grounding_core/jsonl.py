@@ -21,6 +21,7 @@ MAX_FAULTS = 1000
 """A file with more is of another kind altogether, and reading on would only bury the first ones."""
 
 _PATH_FIELDS = ("video_path", "subtitles_path", "features_path")
+_QUESTION_FIELDS = ("query", "spans", "options", "answer_index")
 Report = Callable[[int, str], None]
 
 
@@ -45,10 +46,13 @@ def read_records(path: Path) -> dict[str | None, list[Record]]:
     """Labelled questions by split (None where a line names none), a record a video. No media file is opened."""
     faults = _Faults(path)
     videos = _Videos(Path(path).parent.resolve(), faults.add)
+    lines = _question_lines(path, faults.add, labelled=True)
+    rows = [(line.split, videos.add(number, line), question) for number, line, question in lines]
+    faults.raise_any(found_questions=bool(rows))
+    proper_keys = videos.join_unnamed()
     splits: dict[str | None, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
-    for number, line, question in _question_lines(path, faults.add, labelled=True):
-        splits[line.split][videos.add(number, line)].append(question)
-    faults.raise_any(found_questions=bool(splits))
+    for split, key, question in rows:
+        splits[split][proper_keys.get(key, key)].append(question)
     return {
         split: [Record(key, tuple(questions), **videos.fields[key]) for key, questions in by_video.items()]
         for split, by_video in splits.items()
@@ -75,8 +79,9 @@ class _Videos:
 
     def __init__(self, folder: Path, report: Report) -> None:
         self.fields: dict[str, dict[str, Any]] = defaultdict(dict)
+        self.named: set[str] = set()
         self.report = report
-        self.absolute = cache(lambda name: os.path.normpath(folder / Path(name.replace("\\", "/"))))
+        self.absolute = cache(lambda name: os.path.normpath(folder / name))
         # A key is relative to the file, so that the held-out videos stay the same when the folder moves.
         self.key_of = cache(lambda name: Path(os.path.relpath(self.absolute(name), folder)).as_posix())
 
@@ -86,6 +91,8 @@ class _Videos:
             self.report(number, "needs a video_path, a subtitles_path or a video_key")
             return ""
         key = line.video_key or self.key_of(name)
+        if line.video_key:
+            self.named.add(key)
         known = self.fields[key]
         for field in _PATH_FIELDS:
             if (given := getattr(line, field)) and known.setdefault(field, self.absolute(given)) != self.absolute(
@@ -95,6 +102,16 @@ class _Videos:
         if line.duration is not None and line.duration > 0:
             known.setdefault("duration", line.duration)
         return key
+
+    def join_unnamed(self) -> dict[str, str]:
+        """Maps keys worked out from paths to the stated key with those paths, lest one video lie in two splits."""
+        owners = {item: key for key in sorted(self.named) for item in self.fields[key].items()}
+        joined = {}
+        for key in self.fields.keys() - self.named:
+            keys = {owners.get(item) for item in self.fields[key].items() if item[0] in _PATH_FIELDS}
+            if len(keys) == 1 and (owner := keys.pop()):
+                joined[key] = owner
+        return joined
 
 
 def _json_lines(path: Path, report: Report) -> Iterator[tuple[int, Any]]:
@@ -120,18 +137,22 @@ def _question_lines(path: Path, report: Report, labelled: bool) -> Iterator[tupl
             report(number, 'each line must be one JSON object, such as {"query": "..."}')
             continue
         try:
-            line = QuestionLine.model_validate(fields)
+            line, refused = QuestionLine.model_validate(fields), set()
         except ValidationError as error:
             for cause in field_faults(error):
                 report(number, cause)
-            continue
+            # The other fields may have faults of their own.
+            refused = {fault["loc"][0] for fault in error.errors()}
+            line = QuestionLine.model_validate({name: fields[name] for name in fields.keys() - refused})
         options = bare_options(line.options) if labelled else tuple(line.options)
         question = Question(line.id or str(position), line.query, line.spans, options, line.answer_index)
         if (first := line_of_id.setdefault(question.id, number)) != number:
             report(number, f"the id {question.id!r} is repeated: line {first} has it too")
-        for cause in (*question_faults(question), *_task_faults(line, labelled)):
-            report(number, cause)
-        yield number, line, question
+        if refused.isdisjoint(_QUESTION_FIELDS):
+            for cause in (*question_faults(question), *_task_faults(line, labelled)):
+                report(number, cause)
+        if not refused:
+            yield number, line, question
 
 
 def _task_faults(line: QuestionLine, labelled: bool) -> Iterator[str]:

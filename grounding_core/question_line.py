@@ -1,6 +1,7 @@
 """One line of a user's JSONL: its fields, and the ways in which people write them."""
 
 import math
+import re
 import reprlib
 from typing import Annotated, Any
 
@@ -37,6 +38,12 @@ def _list_of_spans(value: Any) -> Any:
     raise ValueError(f"must be [start, end] or a list of such pairs, not {reprlib.repr(value)}")
 
 
+def _file_name(name: str) -> str:
+    if re.search(r"[\0\b\t\n\f\r]", name):
+        raise ValueError(f"{name!r} has a control character; write / between folders")
+    return name.replace("\\", "/")
+
+
 def _is_gap(value: Any) -> bool:
     """Tables write an empty cell as null, NaN or ""."""
     return value is None or (type(value) is float and math.isnan(value)) or (type(value) is str and not value.strip())
@@ -44,6 +51,7 @@ def _is_gap(value: Any) -> bool:
 
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(str.strip)]
+FileName = Annotated[Name, AfterValidator(_file_name)]
 Split = Annotated[Name, AfterValidator(lambda name: _SPLIT_NAMES.get(name.lower(), name.lower()))]
 
 
@@ -58,9 +66,9 @@ class QuestionLine(BaseModel):
     answer_index: Annotated[int, BeforeValidator(_not_boolean)] | None = None
     split: Split | None = None
     video_key: Name | None = None
-    video_path: Name | None = None
-    subtitles_path: Name | None = None
-    features_path: Name | None = None
+    video_path: FileName | None = None
+    subtitles_path: FileName | None = None
+    features_path: FileName | None = None
     duration: Time | None = None
 
     @model_validator(mode="before")

@@ -36,7 +36,7 @@ def bare_options(options: Sequence[str]) -> tuple[str, ...]:
 def question_faults(question: Question) -> Iterator[str]:
     """Every reason why the question cannot be asked, or its labels cannot be right."""
     if not question.query.strip():
-        yield "the query is blank"
+        yield "the query is blank or missing"
     if len(question.options) == 1:
         yield "a choice question needs at least two options"
     for index, option in enumerate(question.options):

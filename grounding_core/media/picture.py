@@ -1,12 +1,22 @@
 """Turns decoded frames into upright RGB pictures with square pixels."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from av import VideoFrame
 from jaxtyping import UInt8
 from PIL import Image
+
+Picture = UInt8[np.ndarray, "height width 3"]
+LARGE_FRAME = 160 * 160
+"""Pixels. A smaller frame is done in less time than it takes to hand it to a thread."""
+_RESIZERS = 4
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,22 @@ class Display:
             height, width = width, height
         return cls(height, width, tuple(turn for turn, needed in turns.items() if needed))
 
-    def picture(self, frame: VideoFrame, size: tuple[int, int] | None) -> UInt8[np.ndarray, "height width 3"]:
-        height, width = size or (self.height, self.width)
-        pixels = frame.to_ndarray(format="rgb24", threads=1)
+    def pictures(self, frames: Iterable[VideoFrame], size: tuple[int, int] | None) -> Iterator[Picture]:
+        """Large frames are resized in threads while the next ones decode: both take about as long."""
+        fit = partial(self._fit, size=size or (self.height, self.width))
+        arrays = (frame.to_ndarray(format="rgb24", threads=1) for frame in frames)
+        if self.height * self.width < LARGE_FRAME:
+            yield from map(fit, arrays)
+            return
+        with ThreadPoolExecutor(_RESIZERS) as pool:
+            pending = deque(pool.submit(fit, pixels) for pixels in islice(arrays, _RESIZERS))
+            for pixels in arrays:
+                pending.append(pool.submit(fit, pixels))
+                yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    def _fit(self, pixels: UInt8[np.ndarray, "rows columns 3"], size: tuple[int, int]) -> Picture:
+        height, width = size
         if not self.turns and pixels.shape[:2] == (height, width):
             return np.ascontiguousarray(pixels)
         image = Image.fromarray(pixels)

@@ -25,7 +25,7 @@ _ASS_SECTION = re.compile(r"^[ \t]*\[(Script Info|Events)\]", re.MULTILINE)
 _VTT_NON_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 # Only tags that subtitles use: in a programming lesson, "<div>" and "{x}" are speech.
 _MARKUP = re.compile(r"</?(?:[biuscv]|font|span|lang|ruby|rt)(?:[ .][^<>]*)?>|<\d+:[\d:.]+>|\{\\[^{}]*\}", re.I)
-_LINE_BREAK = re.compile(r"\\N|<br ?/?>", re.I)
+_LINE_BREAK = re.compile(r"\\N|(?i:<br ?/?>)")
 _ENTITY = re.compile(r"&#?\w+;")
 
 

@@ -1,5 +1,6 @@
 """The one place where a file's bytes become text."""
 
+import math
 from pathlib import Path
 
 import charset_normalizer
@@ -9,6 +10,8 @@ from grounding_core.media.files import reading
 
 # Given every code page to choose from, the library takes a short Western file for Czech or Urdu.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_MAX_CHAOS = 0.6
+"""The library's own limit of 0.2 is for prose, and rejects some JSON and timing lines with symbols in them."""
 
 
 def read_text(path: Path | str, max_megabytes: int = 2000) -> str:
@@ -16,7 +19,9 @@ def read_text(path: Path | str, max_megabytes: int = 2000) -> str:
     with reading(path):
         if Path(path).stat().st_size > max_megabytes * 10**6:
             raise InputError(f"{path}: larger than the limit of {max_megabytes:,} MB")
-        match = charset_normalizer.from_bytes(Path(path).read_bytes(), cp_isolation=ENCODINGS).best()
-    if match is None:
+        matches = charset_normalizer.from_bytes(Path(path).read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf)
+    # Its ranking can put valid UTF-8 with a "✓" in it behind Windows-1252, which would garble it unnoticed.
+    utf8 = [match for match in matches if match.encoding == "utf_8" and b"\0" not in match.raw]
+    if not (readable := utf8 or [match for match in matches if match.bom or match.chaos < _MAX_CHAOS]):
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; if it is text, save it as UTF-8")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return str(readable[0]).replace("\r\n", "\n").replace("\r", "\n")

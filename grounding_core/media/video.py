@@ -13,12 +13,10 @@ from jaxtyping import Float, UInt8
 
 from grounding_core.errors import InputError
 from grounding_core.media.container import open_video, read_packets
-from grounding_core.media.picture import Display
+from grounding_core.media.picture import LARGE_FRAME, Display
 from grounding_core.records import VideoInfo
 
 MAX_SIDE = 16384
-_LARGE_FRAME = 160 * 160
-"""Smaller frames decode in less time than it takes to hand them to a thread, or to plan which of them to skip."""
 _TIE = 1e-9
 """Seconds: distances that differ by less are equal but for rounding."""
 
@@ -41,16 +39,15 @@ def read_frames(
     with open_video(path) as stream:
         packets = read_packets(stream, path)
         decoder = stream.codec_context
-        large = decoder.width * decoder.height >= _LARGE_FRAME
+        large = decoder.width * decoder.height >= LARGE_FRAME
         decoder.thread_type, decoder.thread_count = "AUTO", 0 if large else 1
         # In HEVC, a higher temporal layer may lean on a "non-reference" frame, so only H.264 is safe to skip in.
         if large and decoder.name == "h264" and not _has_decoding_times_only(stream):
             packets = _skipping(packets, stream, _unwanted_stamps(path, times, stream))
         frames = _timed_frames(packets, stream, path)
         origin, first = next(frames)
-        display = _display(first, stream, path)
-        for frame in _nearest(chain([(origin, first)], frames), origin + times):
-            yield display.picture(frame, size)
+        taken = _nearest(chain([(origin, first)], frames), origin + times)
+        yield from _display(first, stream, path).pictures(taken, size)
 
 
 def _nearest(frames: Iterator[TimedFrame], times: Iterable[float]) -> Iterator[VideoFrame]:

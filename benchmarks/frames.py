@@ -1,0 +1,82 @@
+"""Time and memory of sampling frames: python -m benchmarks.frames"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import av
+import numpy as np
+
+from grounding_core.media.video import probe_video, read_frames
+
+FPS = 2
+
+
+def write_video(path: Path, seconds: int, height: int, width: int, rate: int = 30) -> Path:
+    """A pan over a texture, in H.264 with B-frames. At most ten seconds are encoded, and then repeated."""
+    blocks = np.random.default_rng(0).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
+    texture = av.VideoFrame.from_ndarray(blocks).to_ndarray(width=width, height=height)
+    loop = min(seconds, 10) * rate
+    with av.open(path.with_suffix(".loop.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate, {"preset": "veryfast"}, height=height, width=width)
+        stream.bit_rate = 3 * height * width
+        for number in range(loop):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, 3 * number, axis=1))))
+        container.mux(stream.encode())
+    with av.open(path, "w") as container:
+        for start in range(0, seconds, 10):
+            with av.open(path.with_suffix(".loop.mp4")) as source:
+                copy = container.streams.video[0] if start else container.add_stream_from_template(source.streams[0])
+                for packet in source.demux():
+                    if packet.pts is not None and packet.dts is not None:
+                        shift = int(start / packet.time_base)
+                        packet.stream, packet.pts, packet.dts = copy, packet.pts + shift, packet.dts + shift
+                        container.mux(packet)
+    return path
+
+
+def decode(path: Path) -> None:
+    with av.open(path) as container:
+        container.streams.video[0].codec_context.thread_type = "AUTO"
+        for _ in container.decode(video=0):
+            pass
+
+
+def sample(path: Path, size: tuple[int, int] | None = None) -> None:
+    for _ in read_frames(path, np.arange(0, probe_video(path).duration, 1 / FPS), size):
+        pass
+
+
+def best_seconds(work: Callable[[], None], repeats: int = 3) -> float:
+    return min(timeit.repeat(work, number=1, repeat=repeats))
+
+
+def megabytes_to_sample(path: Path) -> float:
+    """How far sampling raises this process's peak memory."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    sample(path, (224, 384))
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main() -> None:
+    # The worker starts before the encoding, whose peak it would otherwise inherit.
+    with multiprocessing.get_context("spawn").Pool(1) as worker, tempfile.TemporaryDirectory() as folder:
+        hour = write_video(Path(folder, "hour.mp4"), 3600, 96, 128)
+        print(f"One hour of 128x96, sampled at 384x224: {worker.apply(megabytes_to_sample, [hour]):.0f} MB more memory")
+        tiny = write_video(Path(folder, "tiny.mp4"), 8, 64, 64, rate=4)
+        print(f"Eight seconds of 64x64: {1000 * best_seconds(partial(sample, tiny), 50):.1f} ms a file")
+        film = write_video(Path(folder, "720p.mp4"), 180, 720, 1280)
+        plain = best_seconds(partial(decode, film))
+        print(f"Three minutes of 720p, plain decoding: {plain:.1f} s")
+        for size in None, (480, 832):
+            seconds = best_seconds(partial(sample, film, size))
+            print(f"  sampled at {FPS} fps, size={size}: {seconds:.1f} s ({seconds / plain:.2f}x)")
+
+
+if __name__ == "__main__":
+    main()
