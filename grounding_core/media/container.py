@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import av
 from av import Packet
@@ -19,6 +19,8 @@ _OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,ivf,gif,yuv4mpegpipe,mp3,wav,flac,aac",
 }
+# PyAV 18 fails on a title that is not UTF-8 unless told otherwise; 19 never does, and has dropped the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MATROSKA, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 
@@ -33,7 +35,7 @@ def open_video(path: Path | str) -> Iterator[VideoStream]:
     if _declared_size(head) > size:
         raise _truncated(path)
     try:
-        container = av.open(f"file:{Path(path).absolute()}", container_options=_OPTIONS, metadata_errors="replace")
+        container = av.open(f"file:{Path(path).absolute()}", container_options=_OPTIONS, **_ANY_TAGS)
     except av.FFmpegError as error:
         if head[4:8] == b"ftyp":
             raise InputError(f"{path}: truncated or damaged: its index cannot be read") from error

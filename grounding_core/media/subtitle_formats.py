@@ -71,6 +71,8 @@ def _plain(text: str) -> str:
 
 
 def _srt_cues(text: str) -> list[RawCue]:
+    if any(len(pysubs2.time.TIMESTAMP.findall(line)) != 2 for line in _TIMING.findall(text)):
+        raise ValueError("a timing line that pysubs2 would take for speech")
     # pysubs2 takes a number that ends a cue for the next cue's index, so every cue gets an index to follow it.
     text = _TIMING.sub(lambda line: ("0\n" if text.endswith("\n\n", 0, line.start()) else "") + line[0], text)
     events = pysubs2.SSAFile.from_string(text + "\n\n0\n", format_="srt", keep_html_tags=True)
@@ -80,12 +82,11 @@ def _srt_cues(text: str) -> list[RawCue]:
 def _vtt_cues(text: str) -> list[RawCue]:
     # webvtt-py drops text that follows a blank line or holds an arrow, so it is escaped and joined to its cue.
     text = "\n".join(line if _TIMING.match(line) else line.replace("-->", "--&gt;") for line in text.split("\n"))
-    blocks = re.split(r"\n\n+", text.strip())
-    kept = [
-        ("\n\n" if timed else "\n") + block
-        for block in blocks
-        if (timed := _TIMING.search(block)) or not _VTT_NON_CUE.match(block)
-    ]
+    kept = []
+    for block in re.split(r"\n\n+", text.strip()):
+        opens_cue = any(_TIMING.match(line) for line in block.split("\n")[:2])
+        if _TIMING.search(block) or not _VTT_NON_CUE.match(block):
+            kept.append(("\n\n" if opens_cue else "\n") + block)
     captions = webvtt.from_string("WEBVTT" + "".join(kept)).captions
     return [
         (

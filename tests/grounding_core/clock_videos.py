@@ -48,11 +48,12 @@ def write_clock(
     with av.open(f"file:{path}", "w", container_options=options or {}) as container:
         write_others = before(container)
         stream = container.add_stream(codec, rate=10, options=FAST.get(codec, {}))
-        stream.height, stream.width, _ = stored(clock(0, *size)).shape
-        stream.pix_fmt = pix_fmt
-        stream.codec_context.thread_count = 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, _ = stored(clock(0, *size)).shape
+        encoder.pix_fmt = pix_fmt
+        encoder.thread_count = 1
         if any(time % 100 for time in milliseconds):
-            stream.codec_context.time_base = Fraction(1, 1000)
+            encoder.time_base = Fraction(1, 1000)
         prepare(container, stream)
         write_others()
         for number, time in enumerate(milliseconds, first_number):

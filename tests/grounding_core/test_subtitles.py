@@ -44,6 +44,9 @@ Dialogue: 0,0:00:00.50,0:00:01.25,Default,,0,0,0,,{\i1}Où est\Nle café?
 """,
     "whisper": json.dumps({"segments": [{"start": c.start, "end": c.end, "text": f" {c.text}"} for c in CUES]}),
     "pipeline": json.dumps({"chunks": [{"timestamp": [c.start, c.end], "text": c.text} for c in CUES]}),
+    "whisper.cpp": json.dumps(
+        {"transcription": [{"timestamps": {"from": f"00:00:0{c.start}", "to": c.end}, "text": c.text} for c in CUES]}
+    ),
     "youtube": json.dumps([{"start": c.start, "duration": c.end - c.start, "text": c.text} for c in CUES]),
 }
 
@@ -118,6 +121,11 @@ def test_ordinary_repeats_stay(tmp_path):
 def test_speech_that_looks_like_markup_stays(tmp_path, text):
     for subtitles in srt(text, text), "WEBVTT\n\n" + srt(text, text).replace(",000", ".000"):
         assert [cue.text for cue in read(tmp_path, subtitles)] == [text, text]
+
+
+def test_untimed_vtt_text_joins_the_cue_before(tmp_path):
+    text = "WEBVTT\n\n00:01.000 --> 00:02.000\na\n\nb\nc\n00:03.000 --> 00:04.000\nd"
+    assert read(tmp_path, text) == (Cue(1, 2, "a b c"), Cue(3, 4, "d"))
 
 
 def test_text_before_the_first_cue_is_not_dropped_silently(tmp_path, caplog):

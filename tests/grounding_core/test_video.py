@@ -211,6 +211,12 @@ def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     assert_three_second_clock(name)
 
 
+def test_title_that_is_not_utf8(tmp_path):
+    path = write_clock(tmp_path / "old.avi", prepare=lambda container, _: container.metadata.update(title="cafe!"))
+    path.write_bytes(path.read_bytes().replace(b"cafe!", "café!".encode("cp1252")))
+    assert_three_second_clock(path)
+
+
 def test_resizes_the_width_and_then_the_height(tmp_path):
     path = write_clock(tmp_path / "clock.mp4")
     [whole], [resized] = read_frames(path, [1.1]), read_frames(path, [1.1], (96, 32))
