@@ -1,0 +1,145 @@
+"""What the commands of both models share. Heavy imports wait until a command runs, so that `--help` is quick."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import tyro
+
+from grounding_core.cache import cache_folder
+from grounding_core.errors import InputError
+from grounding_core.settings import Recipe
+
+Metrics = Mapping[str, Mapping[str, Any]]
+_STYLE = (tyro.conf.FlagCreatePairsOff,)
+_COLUMNS = ("n", "mIoU", "R1@0.3", "R1@0.5", "R1@0.7", "mAP", "accuracy")
+
+
+class Command(Protocol):
+    """A dataclass whose fields are the flags."""
+
+    def run(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Score:
+    """Score a file of predictions, with no model and no videos."""
+
+    predictions: tyro.conf.Positional[Path]
+    """Ours, or a submission in QVHighlights' or NExT-QA's format."""
+    labels: tyro.conf.Positional[str]
+    """A JSONL, a benchmark's label file, or a dataset's name."""
+    split: str | None = None
+    """The split to score, where the predictions or the labels have several."""
+    data_dir: Path | None = None
+    """The folder that holds a named dataset's folder."""
+    json: bool = False
+    """Print all the metrics as one JSON object."""
+
+    def run(self) -> None:
+        from grounding_core.scoring import score_files
+
+        metrics = score_files(self.predictions, self.labels, split=self.split, data_dir=self.data_dir)
+        if self.json:
+            print_json(metrics)
+        else:
+            print(results_table({self.predictions.name: {self.split or "": metrics}}))
+
+
+@contextmanager
+def user_facing(program: str) -> Iterator[None]:
+    """Progress goes to standard error, compiled code is kept for next time, and a mistake ends in one line."""
+    handler = _BarFriendlyHandler()
+    for package in ("grounding_core", "grounding_data", "jevjax", "vptsl_jax"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+    # Orbax warns of routine things, and transformers that torch is absent.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        yield
+    except (InputError, OSError) as error:
+        sys.exit(f"{program}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+class _BarFriendlyHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def dispatch(
+    program: str, commands: Mapping[str, type[Command]], recipes: Mapping[str, Recipe], arguments: Sequence[str] | None
+) -> None:
+    """Runs `program COMMAND …`, where `train` is one more command."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with user_facing(program):
+        if name == "train":
+            train_command(f"{program} train", recipes, rest)
+        elif name in commands:
+            tyro.cli(commands[name], prog=f"{program} {name}", args=rest, config=_STYLE).run()
+        else:
+            summaries = {name: (command.__doc__ or "").partition("\n")[0] for name, command in commands.items()}
+            _offer(f"{program} COMMAND", name, summaries | {"train": "Train a recipe."})
+
+
+def train_command(program: str, recipes: Mapping[str, Recipe], arguments: Sequence[str]) -> None:
+    """Runs `program RECIPE [--setting VALUE]`."""
+    name, *rest = arguments or ["--help"]
+    if name in recipes:
+        default = recipes[name]
+        recipe = tyro.cli(type(default), default=default, prog=f"{program} {name}", description=default.summary, args=rest)
+        print(results_table({str(recipe.out): recipe.train()}))
+    else:
+        _offer(f"{program} RECIPE", name, {name: recipe.summary for name, recipe in recipes.items()})
+
+
+def _offer(usage: str, given: str, choices: Mapping[str, str]) -> None:
+    if given not in ("-h", "--help"):
+        raise InputError(f"{given} is not one of {', '.join(choices)}")
+    width = max(map(len, choices))
+    print(f"usage: {usage} [--help] …\n", *(f"  {name:{width}}  {text}" for name, text in choices.items()), sep="\n")
+
+
+def results_table(runs: Mapping[str, Metrics]) -> str:
+    """A row for each split of each run, over its baseline: the whole video, or the first option."""
+    rows: list[tuple[str, str, Mapping[str, Any]]] = []
+    for name, splits in runs.items():
+        for split, metrics in splits.items():
+            rows.append((name, split, metrics))
+            if "baseline" in metrics:
+                rows.append(("  trivial baseline", split, metrics["baseline"]))
+    columns = [column for column in (*_COLUMNS, "left_out") if any(column in metrics for *_, metrics in rows)]
+
+    def cell(value: float | None) -> str:
+        return "" if value is None else str(value) if isinstance(value, int) else f"{value:.2f}"
+
+    lines = [("", "split", *columns)]
+    lines += [(name, split, *(cell(metrics.get(column)) for column in columns)) for name, split, metrics in rows]
+    width = max(len(line[0]) for line in lines)
+    return "\n".join(
+        f"{name:{width}}  {split:10}{''.join(f'{cell:>10}' for cell in cells)}".rstrip() for name, split, *cells in lines
+    )
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, allow_nan=False))
+
+
+def clock(seconds: float) -> str:
+    """1:23.5, or 1:01:23.5."""
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    hours, minutes = divmod(minutes, 60)
+    return (f"{hours}:{minutes:02}" if hours else str(minutes)) + f":{tenths / 10:04.1f}"

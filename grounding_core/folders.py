@@ -1,0 +1,92 @@
+"""The folders that commands write: each says in `config.json` what it is, and none is written over."""
+
+import json
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from grounding_core.errors import InputError
+from grounding_core.hub import read_json
+
+FORMAT_VERSION = 1
+SAVED = "checkpoints/*/_CHECKPOINT_METADATA"
+"""Matches in a run folder once it holds work to resume."""
+_LOCK = ".lock"
+
+
+def write_text(path: Path, pieces: Iterable[str]) -> None:
+    """All or nothing, so that an interruption leaves the earlier file."""
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)
+    draft.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, [json.dumps(content, indent=2, ensure_ascii=False, default=str), "\n"])
+
+
+def write_config(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_json(folder / "config.json", {"format_version": FORMAT_VERSION, "kind": kind, **content})
+
+
+def folder_kind(folder: Path) -> str | None:
+    """What the folder says it is, or `None` if this project did not write it."""
+    config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    if config.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"{folder}: has format {config['format_version']}, which needs a newer jevjax")
+    return config.get("kind")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yields a draft that becomes `folder` once it is complete. If another process gets there first, theirs stays."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+        draft = Path(scratch).absolute() / "draft"
+        draft.mkdir()
+        yield draft
+        if not folder.exists() or not any(folder.iterdir()):
+            draft.replace(folder)
+
+
+def require_kind(folder: Path, kind: str) -> None:
+    """Refuses a place that holds anything but a folder of this kind."""
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file; choose a folder for the output")
+    if any(not path.name.startswith(".") for path in folder.glob("*")) and folder_kind(folder) != kind:
+        raise InputError(f"{folder}: holds something that is no {kind}; choose another folder for the output")
+
+
+@contextmanager
+def claim(
+    folder: Path, kind: str, config: Mapping[str, Any], *, work: str, free: Collection[str] = ()
+) -> Iterator[None]:
+    """Holds `folder` for one process. Once files match the glob `work`, only the `free` settings may change."""
+    require_kind(folder, kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"{folder}: another process is writing to it") from error
+    with held:
+        if any(folder.glob(work)):
+            before = dict(_flatten(read_json(folder / "config.json")))
+            changes = [
+                f"{name} was {before[name]} and is now {value}"
+                for name, value in _flatten(json.loads(json.dumps(config, default=str)))
+                if before.get(name, value) != value and not {name, name.split(".")[0]} & set(free)
+            ]
+            if changes:
+                raise InputError(f"{folder}: cannot be resumed, as {', '.join(changes)}; choose another --out")
+        write_config(folder, kind, config)
+        yield
+
+
+def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        yield from _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]

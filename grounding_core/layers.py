@@ -1,0 +1,102 @@
+"""Layers that both models are made of.
+
+Weights keep PyTorch's names and layout, so published checkpoints load without being transposed. Each layer computes
+in its input's type, whatever type its weights are stored in.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+Params = Mapping[str, Any]
+Axes = tuple[str | None, ...]
+
+MASKED = -1e30
+"""A score that softmax ignores. It is finite, so that a row of padding gives no NaN."""
+
+
+def contract(formula: str, left: Array, right: Array, result: DTypeLike | None = None) -> Array:
+    """`einsum` in the type of `left`. Accelerators round float32 products unless they are told not to."""
+    precision = jax.lax.Precision.HIGHEST if left.dtype == jnp.float32 else None
+    return jnp.einsum(formula, left, right.astype(left.dtype), precision=precision, preferred_element_type=result)
+
+
+def masked_mean(values: Float[Array, "*batch n"], mask: Bool[Array, "*batch n"]) -> Float[Array, "*batch"]:
+    """Zero for a row of padding."""
+    return jnp.sum(values, axis=-1, where=mask) / jnp.maximum(mask.sum(-1), 1)
+
+
+def cross_entropy(
+    logits: Float[Array, "*batch n"], targets: Float[Array, "*batch n"], mask: Bool[Array, "*batch n"]
+) -> Float[Array, "*batch"]:
+    """−Σ target · log softmax(logit) over the unmasked entries; zero for a row of padding."""
+    return -jnp.sum(targets * jax.nn.log_softmax(jnp.where(mask, logits, MASKED)), axis=-1, where=mask)
+
+
+def map_heads(attend: Callable[..., Array], *operands: Float[Array, "heads ..."]) -> Float[Array, "heads ..."]:
+    """`vmap` that keeps no scores for the backward pass. A CPU takes a head at a time, so that they stay in cache."""
+    attend = jax.checkpoint(attend, prevent_cse=False)
+    return jax.lax.platform_dependent(
+        *operands, cpu=lambda *operands: jax.lax.map(lambda head: attend(*head), operands), default=jax.vmap(attend)
+    )
+
+
+def weight(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], axes: Axes = ()) -> Array:
+    """Declares a parameter with the logical axes that the sharding table places; by default it is replicated."""
+    return module.param(name, nn.with_logical_partitioning(init, axes or (None,) * len(shape)), shape)
+
+
+def stacked(layer: type[nn.Module], count: int, *, remat: bool = False, in_axes: Any = nn.broadcast) -> Any:
+    """`count` copies of a layer `(carry, *inputs) -> (carry, output)`, compiled once and run under `scan`."""
+    return nn.scan(
+        nn.remat(layer, prevent_cse=False) if remat else layer,
+        length=count,
+        in_axes=in_axes,
+        variable_axes={"params": 0},
+        split_rngs={"params": True},
+        metadata_params={nn.PARTITION_NAME: "layers"},
+    )
+
+
+class Linear(nn.Module):
+    width: int
+    axes: Axes = (None, None)
+    """The logical axes of the weight: output, then input."""
+    use_bias: bool = True
+    init_weight: Initializer = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", -1, -2)
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch width"]:
+        y = contract("...i,oi->...o", x, weight(self, "weight", self.init_weight, (self.width, x.shape[-1]), self.axes))
+        if self.use_bias:
+            y += weight(self, "bias", nn.initializers.zeros, (self.width,), self.axes[:1]).astype(y.dtype)
+        return y
+
+
+class LayerNorm(nn.Module):
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        scale = weight(self, "weight", nn.initializers.ones, x.shape[-1:])
+        bias = weight(self, "bias", nn.initializers.zeros, x.shape[-1:])
+        centred = x.astype(jnp.float32) - x.mean(-1, keepdims=True, dtype=jnp.float32)
+        normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
+        return (normed * scale + bias).astype(x.dtype)
+
+
+class Embedding(nn.Module):
+    count: int
+    width: int
+    deviation: float = 0.02
+
+    @nn.compact
+    def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
+        init = nn.initializers.normal(self.deviation)
+        return jnp.take(weight(self, "weight", init, (self.count, self.width), ("vocab", "embed")), ids, 0, mode="clip")

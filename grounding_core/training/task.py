@@ -1,0 +1,70 @@
+"""What a model hands to the trainer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from grounding_core.layers import Params
+from grounding_core.padding import Arrays
+from grounding_core.records import Record
+
+Batch = Mapping[str, Array]
+Predictor = Callable[[Record], list[dict[str, Any]]]
+"""Gives a row of `predictions.jsonl` for each of a record's questions."""
+
+
+class Loss(NamedTuple):
+    """Sums over questions and their count, so that accumulation and sharding give the same mean."""
+
+    total: Float[Array, ""]
+    count: Float[Array, ""]
+    parts: dict[str, Float[Array, ""]]
+    """The unweighted terms, for the curves."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A stretch of training with its own optimizer and schedule."""
+
+    name: str
+    learning_rates: Mapping[str, float]
+    """For each group that trains. A group is a top-level key of the parameters; the others are frozen."""
+    loss: Callable[[Params, Batch], Loss]
+    epochs: float
+    min_steps: int = 1
+    videos: tuple[float, float] = (0.0, 1.0)
+    """The part of the shuffled training videos that it sees."""
+
+
+class Example(NamedTuple):
+    """Some of a record's questions, which fill one row of a batch."""
+
+    questions: tuple[int, ...]
+    size: int
+    """Grows with the row's length. Examples of like size share a microbatch."""
+
+
+class Task(Protocol):
+    @property
+    def stages(self) -> Sequence[Stage]: ...
+
+    def parameter_shapes(self) -> Params:
+        """`eval_shape` of the model's `init`, with the logical axes."""
+
+    def initial_parameters(self, target: Params) -> Params:
+        """The weights to start from, with the shapes, types and shardings of `target`."""
+
+    def describe(self, folder: Path) -> None:
+        """Writes all that loading the trained model needs besides its weights."""
+
+    def examples(self, record: Record) -> Sequence[Example]:
+        """From metadata alone."""
+
+    def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
+        """One row of a batch, in which zero is padding. Several threads call this at once."""
+
+    def predictor(self, params: Params) -> Predictor: ...

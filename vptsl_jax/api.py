@@ -1,0 +1,143 @@
+"""Asking a trained VPTSL model."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from grounding_core.configs import parse_config, read_tokenizer
+from grounding_core.errors import InputError
+from grounding_core.folders import folder_kind
+from grounding_core.hub import model_folder, read_json
+from grounding_core.layers import MASKED, Params
+from grounding_core.media.features import read_features
+from grounding_core.media.subtitles import read_subtitles
+from grounding_core.padding import stack_padded
+from grounding_core.questions import check_question
+from grounding_core.records import Cue, Question, Record, Span
+from grounding_core.settings import DTypeName
+from grounding_core.sharding import compute_dtype, local_mesh, place
+from grounding_core.training.checkpoints import best_checkpoint, restore_tree
+from grounding_core.training.task import Batch
+from vptsl_jax.decoder import best_span
+from vptsl_jax.inputs import VideoInputs
+from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
+from vptsl_jax.passage import TextEncoder
+
+RUN = "VPTSL run"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The span of the subtitles that answers a question."""
+
+    id: str
+    interval: Span
+    text: str
+    confidence: float
+    """The probability of exactly this first and last cue."""
+    cues: tuple[int, int]
+    """The indices of the first and the last cue."""
+    logits: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
+    """Each cue's start logit, and its end logit."""
+    probabilities: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {name: dict(zip(("start", "end"), getattr(self, name).tolist(), strict=True)) for name in ("probabilities", "logits")}
+        return {"id": self.id, "task": "grounding"} | vars(self) | arrays
+
+
+@partial(jax.jit, static_argnums=0)
+def _point(
+    module: VPTSL, params: Params, batch: Batch
+) -> tuple[Float[Array, "2 batch cues"], Float[Array, "2 batch cues"], tuple[Int[Array, " batch"], Int[Array, " batch"]]]:
+    start, end, _ = module.apply({"params": params}, batch)
+    logits = jax.numpy.where(batch["cue_mask"], jax.numpy.stack([start, end]), MASKED)
+    return logits, jax.nn.softmax(logits), best_span(start, end, batch["cue_mask"])
+
+
+class Model:
+    """Finds the span of a video that answers a question, from its subtitles and, if it was trained so, features."""
+
+    def __init__(self, config: VPTSLConfig, encode: TextEncoder, params: Params, dtype: DTypeName | None = None) -> None:
+        self.config, self.params = config, params
+        self._encode, self._module = encode, VPTSL(config, compute_dtype(dtype))
+
+    def ask(
+        self, question: str, subtitles: str | Path | Sequence[Cue], features: str | Path | None = None
+    ) -> Answer:
+        """`subtitles` is a subtitle file, a video with a text track, or cues. `features` is a `.npy` file."""
+        return self.ask_all([Question("0", question)], subtitles, features)[0]
+
+    def ask_all(
+        self, questions: Sequence[Question], subtitles: str | Path | Sequence[Cue], features: str | Path | None = None
+    ) -> list[Answer]:
+        """Several questions about one video. No answer depends on the other questions."""
+        for question in questions:
+            check_question(question)
+            require_grounding(question)
+        cues = read_subtitles(Path(subtitles)) if isinstance(subtitles, str | Path) else sorted(subtitles, key=lambda cue: cue.start)
+        if not cues:
+            raise InputError("the subtitles have no cues")
+        inputs = VideoInputs(self.config, self._encode, cues, self._read_features(features))
+        # All are sent before the first is awaited, so that the device never waits for the host.
+        pending = [_point(self._module, self.params, stack_padded([inputs.question(q.query)], 1)) for q in questions]
+        return [_answer(question, cues, *jax.device_get(out)) for question, out in zip(questions, pending, strict=True)]
+
+    def predict(self, record: Record) -> list[dict[str, Any]]:
+        """The rows of `predictions.jsonl`. A text-only model is scored on any dataset, with features or without."""
+        answers = self.ask_all(record.questions, record.cues, record.features_path if self.config.feature_width else None)
+        return [{"id": answer.id, "task": "grounding", "interval": answer.interval, "confidence": answer.confidence} for answer in answers]
+
+    def _read_features(self, path: str | Path | None) -> Float[np.ndarray, "seconds width"] | None:
+        width = self.config.feature_width
+        if width and path is None:
+            raise InputError(f"this model was trained with visual features: it needs a .npy file of width {width}")
+        if path is not None and not width:
+            raise InputError(f"{path}: this model was trained on text only, and cannot use visual features")
+        return None if path is None else read_features(Path(path), width)
+
+
+def require_grounding(question: Question) -> None:
+    if question.task != "grounding":
+        raise InputError(f"question {question.id} has options, but VPTSL only finds spans")
+
+
+def _answer(question: Question, cues: Sequence[Cue], logits: np.ndarray, probabilities: np.ndarray, span: tuple) -> Answer:
+    logits, probabilities = logits[:, 0, : len(cues)], probabilities[:, 0, : len(cues)]
+    if not np.isfinite(logits).all():
+        raise InputError(f"the model gives non-finite scores for question {question.id}: its weights are damaged")
+    first, last = (int(index[0]) for index in span)
+    return Answer(
+        id=question.id,
+        interval=(cues[first].start, cues[last].end),
+        text=" ".join(cue.text for cue in cues[first : last + 1]),
+        confidence=float(probabilities[0, first] * probabilities[1, last]),
+        cues=(first, last),
+        logits=logits,
+        probabilities=probabilities,
+    )
+
+
+def parameter_shapes(config: VPTSLConfig) -> Params:
+    return jax.eval_shape(partial(init_vptsl, config), jax.random.key(0))
+
+
+def read_description(run: Path) -> tuple[VPTSLConfig, TextEncoder]:
+    if folder_kind(run) != RUN:
+        raise InputError(f"{run}: not the folder of a VPTSL run")
+    path = run / "model" / "config.json"
+    return parse_config(VPTSLConfig, read_json(path), path), TextEncoder(read_tokenizer(run / "model" / "tokenizer.json"))
+
+
+def load(run: str | Path, *, dtype: DTypeName | None = None) -> Model:
+    """The best checkpoint of a run. It computes in bfloat16 on accelerators and in float32 on a CPU."""
+    folder = model_folder(run)
+    config, encode = read_description(folder)
+    return Model(config, encode, restore_tree(best_checkpoint(folder), place(parameter_shapes(config), local_mesh())), dtype)

@@ -1,0 +1,98 @@
+"""The `vptsl` command."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from grounding_core.commands import Score, clock, dispatch, print_json, results_table
+from grounding_core.errors import InputError
+from grounding_core.records import Question
+from grounding_core.settings import DTypeName, Evaluation
+from vptsl_jax.recipes import RECIPES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    """Find the span of a video that answers each question."""
+
+    subtitles: Positional[Path]
+    """A subtitle file, or a video with a text track."""
+    questions: Positional[tuple[str, ...]]
+    model: str
+    """A run folder."""
+    features: Path | None = None
+    """A .npy file with a vector a second, for a model that was trained with visual features."""
+    dtype: DTypeName | None = None
+    """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU."""
+    json: bool = False
+    """Print one JSON list."""
+
+    def run(self) -> None:
+        from grounding_core.media.subtitles import read_subtitles
+
+        if not self.questions:
+            raise InputError("give at least one question after the subtitles")
+        cues = read_subtitles(self.subtitles)
+        from vptsl_jax.api import load
+
+        questions = [Question(str(index), query) for index, query in enumerate(self.questions)]
+        answers = load(self.model, dtype=self.dtype).ask_all(questions, cues, self.features)
+        if self.json:
+            print_json([answer.to_json() for answer in answers])
+            return
+        for query, answer in zip(self.questions, answers, strict=True):
+            start, end = map(clock, answer.interval)
+            print(f"{query}\n  {start} to {end}  ({answer.confidence:.0%})\n  {answer.text}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(Evaluation):
+    """Score a trained model on a dataset or a JSONL file."""
+
+    def run(self) -> None:
+        from grounding_core.evaluation import run_evaluation
+        from vptsl_jax.api import load
+
+        metrics = run_evaluation(self, "subtitles", {}, lambda folder: load(folder, dtype=self.dtype).predict)
+        print(results_table({str(self.out): metrics}))
+
+
+@dataclass(frozen=True)
+class Convert:
+    """Turn a Hugging Face DeBERTa-v3 or BERT encoder into a Flax checkpoint."""
+
+    model: Positional[str]
+    """A hub name or a folder."""
+    out: Positional[Path]
+
+    def run(self) -> None:
+        from vptsl_jax.pretrained import convert
+
+        convert(self.model, self.out)
+
+
+@dataclass(frozen=True)
+class Subtitles:
+    """Print the cues as the model will see them."""
+
+    file: Positional[Path]
+    """A subtitle file, or a video with a text track."""
+    json: bool = False
+    """Print one JSON list."""
+
+    def run(self) -> None:
+        from grounding_core.media.subtitles import read_subtitles
+
+        cues = read_subtitles(self.file)
+        if self.json:
+            print_json([dataclasses.asdict(cue) for cue in cues])
+        else:
+            print(*(f"{clock(cue.start)} to {clock(cue.end)}  {cue.text}" for cue in cues), sep="\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    commands = {"ask": Ask, "evaluate": Evaluate, "score": Score, "convert": Convert, "subtitles": Subtitles}
+    dispatch("vptsl", commands, RECIPES, arguments)

@@ -1,0 +1,63 @@
+"""A question, subtitles and features as the arrays that the model takes, padded to a few static shapes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from grounding_core.padding import Arrays, bucket, pad_to
+from grounding_core.records import Cue, Span
+from vptsl_jax.alignment import answer_cues, highlight_labels, pool_features
+from vptsl_jax.model import VPTSLConfig
+from vptsl_jax.passage import TextEncoder, build_passage
+
+
+class VideoInputs:
+    """What all questions about one video share."""
+
+    def __init__(
+        self,
+        config: VPTSLConfig,
+        encode: TextEncoder,
+        cues: Sequence[Cue],
+        features: Float[np.ndarray, "seconds width"] | None,
+    ) -> None:
+        self._config, self._encode, self._cues = config, encode, cues
+        self._cue_tokens = encode([cue.text for cue in cues])
+        self._cue_slots = bucket(len(cues), 256)
+        self._shared = {"cue_mask": np.arange(self._cue_slots) < len(cues)}
+        if features is not None:
+            pooled = pool_features(features, config.max_positions)
+            self._seconds, slots = len(features), min(bucket(len(pooled), 256), config.max_positions)
+            self._shared |= {"features": pad_to(pooled, slots), "feature_mask": np.arange(slots) < len(pooled)}
+
+    def question(self, query: str) -> Arrays:
+        config, encode = self._config, self._encode
+        passage = build_passage(
+            encode([query])[0], self._cue_tokens, cls=encode.cls, sep=encode.sep, window=config.window, overlap=config.overlap
+        )
+        windows, lengths = passage.windows, [len(window) for window in passage.windows]
+        count = bucket(len(windows), per_doubling=4)
+        length = config.window if windows[1:] else min(bucket(lengths[0] + 1, 64, per_doubling=2), config.window)
+        arrays = {
+            "tokens": pad_to(np.stack([pad_to(np.array(window, np.int32), length) for window in windows]), count),
+            "lengths": pad_to(np.array(lengths, np.int32), count),
+            "cue_starts": pad_to(passage.starts, self._cue_slots),
+            "cue_ends": pad_to(passage.ends, self._cue_slots),
+            "question_length": np.array(len(passage.question), np.int32),
+        }
+        if "features" in self._shared:
+            arrays["question_tokens"] = pad_to(np.array(passage.question, np.int32), bucket(len(passage.question), 32))
+        return arrays | self._shared
+
+    def targets(self, spans: Sequence[Span], extension: float) -> Arrays:
+        """Several labelled spans share the probability equally."""
+        firsts, lasts = zip(*(answer_cues(self._cues, span) for span in spans), strict=True)
+        targets = {
+            "start_targets": np.bincount(firsts, minlength=self._cue_slots) / len(spans),
+            "end_targets": np.bincount(lasts, minlength=self._cue_slots) / len(spans),
+        }
+        if "features" in self._shared:
+            labels = highlight_labels(spans, self._seconds, self._config.max_positions, extension)
+            targets["highlight_labels"] = pad_to(labels, len(self._shared["feature_mask"]))
+        return {name: values.astype(np.float32) for name, values in targets.items()}

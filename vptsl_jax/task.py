@@ -1,0 +1,109 @@
+"""VPTSL as the trainer sees it."""
+
+import dataclasses
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from grounding_core.configs import read_tokenizer
+from grounding_core.datasets import Dataset
+from grounding_core.errors import InputError
+from grounding_core.folders import folder_kind, write_json
+from grounding_core.hub import model_folder
+from grounding_core.layers import Params
+from grounding_core.media.features import read_features
+from grounding_core.padding import Arrays
+from grounding_core.records import Record
+from grounding_core.sharding import compute_dtype, shardings
+from grounding_core.training.checkpoints import best_checkpoint, restore_tree
+from grounding_core.training.task import Example, Predictor, Stage
+from vptsl_jax import api
+from vptsl_jax.demo import demo_encoder
+from vptsl_jax.inputs import VideoInputs
+from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
+from vptsl_jax.objective import Objective
+from vptsl_jax.passage import TextEncoder
+from vptsl_jax.pretrained import FlaxEncoder
+from vptsl_jax.recipes import DEMO_MODEL, VPTSLRecipe
+
+_PAPER_WIDTH = 1024
+
+
+class VPTSLTask:
+    def __init__(self, recipe: VPTSLRecipe, dataset: Dataset) -> None:
+        self._recipe = recipe
+        folder = demo_encoder() if recipe.model == DEMO_MODEL else model_folder(recipe.model)
+        self._continues = folder_kind(folder) == api.RUN
+        if self._continues:
+            self.config, self._encode = api.read_description(folder)
+            self._weights = best_checkpoint(folder)
+            if self.config.feature_width != dataset.feature_width:
+                trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
+                raise InputError(f"{folder}: was trained on visual features of width {trained}, but the data has {given}")
+        else:
+            encoder = FlaxEncoder.of(folder)
+            self._encode = TextEncoder(read_tokenizer(encoder.folder / "tokenizer.json"))
+            self._weights = encoder.folder / "params"
+            self.config = VPTSLConfig(
+                encoder=encoder.config,
+                window=recipe.window,
+                overlap=recipe.overlap,
+                feature_width=dataset.feature_width,
+                visual_width=recipe.visual_width,
+            )
+        self.config = dataclasses.replace(
+            self.config,
+            window=min(recipe.window, self.config.encoder.longest_window),
+            overlap=recipe.overlap,
+            visual_prompt=recipe.visual_prompt,
+        )
+
+    @property
+    def stages(self) -> list[Stage]:
+        recipe = self._recipe
+        # Adam moves each weight by about its rate, so a narrower layer needs a higher one to change as much.
+        rate = recipe.learning_rate or 2e-5 * _PAPER_WIDTH / self.config.encoder.hidden_size
+        rates = {group: rate if group == "encoder" else recipe.head_rate or rate for group in self.parameter_shapes()}
+        module = VPTSL(self.config, compute_dtype(recipe.dtype), recipe.training.remat)
+        loss = Objective(module, recipe.highlight_weight)
+        return [Stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)]
+
+    def parameter_shapes(self) -> Params:
+        return api.parameter_shapes(self.config)
+
+    def initial_parameters(self, target: Params) -> Params:
+        if self._continues:
+            return restore_tree(self._weights, target)
+        loaded = {"encoder": restore_tree(self._weights, target["encoder"])} if self._recipe.pretrained else {}
+        new = {group: shardings(target[group]) for group in target if group not in loaded}
+
+        def initialise(key: jax.Array) -> Params:
+            params = nn.unbox(init_vptsl(self.config, key))
+            return {group: params[group] for group in new}
+
+        return loaded | jax.jit(initialise, out_shardings=new)(jax.random.key(self._recipe.training.seed))
+
+    def describe(self, folder: Path) -> None:
+        write_json(folder / "config.json", dataclasses.asdict(self.config))
+        self._encode.tokenizer.save(str(folder / "tokenizer.json"))
+
+    def examples(self, record: Record) -> list[Example]:
+        for question in record.questions:
+            api.require_grounding(question)
+        size = sum(len(cue.text) for cue in record.cues)
+        return [Example((index,), size) for index in range(len(record.questions))]
+
+    def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
+        question = record.questions[example.questions[0]]
+        features = read_features(Path(record.features_path)) if record.features_path else None
+        inputs = VideoInputs(self.config, self._encode, record.cues, features)
+        return {
+            **inputs.question(question.query),
+            **inputs.targets(question.spans, self._recipe.highlight_extension),
+            "seed": random.integers(2**32, size=(), dtype=np.uint32),
+        }
+
+    def predictor(self, params: Params) -> Predictor:
+        return api.Model(self.config, self._encode, params, self._recipe.dtype).predict
