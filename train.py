@@ -1,6 +1,5 @@
 """python train.py [RECIPE] [--setting VALUE]: trains a recipe, or without one both demos."""
 
-import dataclasses
 import importlib.util
 import sys
 from pathlib import Path
@@ -8,10 +7,12 @@ from pathlib import Path
 
 def main(arguments: list[str]) -> None:
     if importlib.util.find_spec("grounding_data") is None:
-        sys.exit(f"train.py: install the project first: {sys.executable} -m pip install -e {Path(__file__).resolve().parent}")
+        sys.exit(
+            f"train.py: install the project first: {sys.executable} -m pip install -e {Path(__file__).resolve().parent}"
+        )
 
     import vptsl_jax.recipes
-    from grounding_core.commands import results_table, train_command, user_facing
+    from grounding_core.commands import train_command, user_facing
 
     recipes = {**vptsl_jax.recipes.RECIPES}
     with user_facing("train.py"):

@@ -100,7 +100,9 @@ def train_command(program: str, recipes: Mapping[str, Recipe], arguments: Sequen
     name, *rest = arguments or ["--help"]
     if name in recipes:
         default = recipes[name]
-        recipe = tyro.cli(type(default), default=default, prog=f"{program} {name}", description=default.summary, args=rest)
+        recipe = tyro.cli(
+            type(default), default=default, prog=f"{program} {name}", description=default.summary, args=rest
+        )
         print(results_table({str(recipe.out): recipe.train()}))
     else:
         _offer(f"{program} RECIPE", name, {name: recipe.summary for name, recipe in recipes.items()})
@@ -130,7 +132,8 @@ def results_table(runs: Mapping[str, Metrics]) -> str:
     lines += [(name, split, *(cell(metrics.get(column)) for column in columns)) for name, split, metrics in rows]
     width = max(len(line[0]) for line in lines)
     return "\n".join(
-        f"{name:{width}}  {split:10}{''.join(f'{cell:>10}' for cell in cells)}".rstrip() for name, split, *cells in lines
+        f"{name:{width}}  {split:10}{''.join(f'{cell:>10}' for cell in cells)}".rstrip()
+        for name, split, *cells in lines
     )
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from grounding_core.cache import files_fingerprint
 from grounding_core.datasets import ALL_LINES, Dataset, Media, dataset_protocol, load_dataset
 from grounding_core.folders import SAVED, claim, require_kind, write_json, write_text
-from grounding_core.metrics import baseline_predictions, compute_metrics
-from grounding_core.cache import files_fingerprint
 from grounding_core.hub import model_folder
-from grounding_core.settings import Evaluation
+from grounding_core.metrics import baseline_predictions, compute_metrics
 from grounding_core.records import Record
+from grounding_core.settings import Evaluation
 from grounding_core.training.task import Predictor
 
 Row = dict[str, Any]
@@ -29,7 +29,9 @@ def predict_all(predictor: Predictor, records: Sequence[Record], name: str) -> l
 def write_results(folder: Path, dataset: Dataset, predictions: Mapping[str, Sequence[Row]]) -> dict[str, Row]:
     """Writes `predictions.jsonl` and `metrics.json` for some splits, and returns the metrics."""
     lines = (
-        json.dumps({**row, "split": split}, ensure_ascii=False) + "\n" for split in predictions for row in predictions[split]
+        json.dumps({**row, "split": split}, ensure_ascii=False) + "\n"
+        for split in predictions
+        for row in predictions[split]
     )
     write_text(folder / "predictions.jsonl", lines)
     metrics = {split: _split_metrics(dataset, split, rows) for split, rows in predictions.items()}

@@ -24,7 +24,9 @@ def pool_features(features: Float[np.ndarray, "seconds width"], positions: int) 
     return (np.add.reduceat(features, edges[:-1]) / np.diff(edges)[:, None]).astype(np.float32)
 
 
-def highlight_labels(spans: Sequence[Span], seconds: int, positions: int, extension: float) -> Bool[np.ndarray, " pooled"]:
+def highlight_labels(
+    spans: Sequence[Span], seconds: int, positions: int, extension: float
+) -> Bool[np.ndarray, " pooled"]:
     """The pooled positions whose time meets a span, once it has grown by `extension` of its length on each side."""
     edges = _cell_edges(seconds, positions)
     starts, ends = np.array(spans).T[..., None]

@@ -49,14 +49,19 @@ class Answer:
     probabilities: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {name: dict(zip(("start", "end"), getattr(self, name).tolist(), strict=True)) for name in ("probabilities", "logits")}
+        arrays = {
+            name: dict(zip(("start", "end"), getattr(self, name).tolist(), strict=True))
+            for name in ("probabilities", "logits")
+        }
         return {"id": self.id, "task": "grounding"} | vars(self) | arrays
 
 
 @partial(jax.jit, static_argnums=0)
 def _point(
     module: VPTSL, params: Params, batch: Batch
-) -> tuple[Float[Array, "2 batch cues"], Float[Array, "2 batch cues"], tuple[Int[Array, " batch"], Int[Array, " batch"]]]:
+) -> tuple[
+    Float[Array, "2 batch cues"], Float[Array, "2 batch cues"], tuple[Int[Array, " batch"], Int[Array, " batch"]]
+]:
     start, end, _ = module.apply({"params": params}, batch)
     logits = jax.numpy.where(batch["cue_mask"], jax.numpy.stack([start, end]), MASKED)
     return logits, jax.nn.softmax(logits), best_span(start, end, batch["cue_mask"])
@@ -65,13 +70,13 @@ def _point(
 class Model:
     """Finds the span of a video that answers a question, from its subtitles and, if it was trained so, features."""
 
-    def __init__(self, config: VPTSLConfig, encode: TextEncoder, params: Params, dtype: DTypeName | None = None) -> None:
+    def __init__(
+        self, config: VPTSLConfig, encode: TextEncoder, params: Params, dtype: DTypeName | None = None
+    ) -> None:
         self.config, self.params = config, params
         self._encode, self._module = encode, VPTSL(config, compute_dtype(dtype))
 
-    def ask(
-        self, question: str, subtitles: str | Path | Sequence[Cue], features: str | Path | None = None
-    ) -> Answer:
+    def ask(self, question: str, subtitles: str | Path | Sequence[Cue], features: str | Path | None = None) -> Answer:
         """`subtitles` is a subtitle file, a video with a text track, or cues. `features` is a `.npy` file."""
         return self.ask_all([Question("0", question)], subtitles, features)[0]
 
@@ -82,7 +87,11 @@ class Model:
         for question in questions:
             check_question(question)
             require_grounding(question)
-        cues = read_subtitles(Path(subtitles)) if isinstance(subtitles, str | Path) else sorted(subtitles, key=lambda cue: cue.start)
+        cues = (
+            read_subtitles(Path(subtitles))
+            if isinstance(subtitles, str | Path)
+            else sorted(subtitles, key=lambda cue: cue.start)
+        )
         if not cues:
             raise InputError("the subtitles have no cues")
         inputs = VideoInputs(self.config, self._encode, cues, self._read_features(features))
@@ -92,8 +101,13 @@ class Model:
 
     def predict(self, record: Record) -> list[dict[str, Any]]:
         """The rows of `predictions.jsonl`. A text-only model is scored on any dataset, with features or without."""
-        answers = self.ask_all(record.questions, record.cues, record.features_path if self.config.feature_width else None)
-        return [{"id": answer.id, "task": "grounding", "interval": answer.interval, "confidence": answer.confidence} for answer in answers]
+        answers = self.ask_all(
+            record.questions, record.cues, record.features_path if self.config.feature_width else None
+        )
+        return [
+            {"id": answer.id, "task": "grounding", "interval": answer.interval, "confidence": answer.confidence}
+            for answer in answers
+        ]
 
     def _read_features(self, path: str | Path | None) -> Float[np.ndarray, "seconds width"] | None:
         width = self.config.feature_width
@@ -109,7 +123,9 @@ def require_grounding(question: Question) -> None:
         raise InputError(f"question {question.id} has options, but VPTSL only finds spans")
 
 
-def _answer(question: Question, cues: Sequence[Cue], logits: np.ndarray, probabilities: np.ndarray, span: tuple) -> Answer:
+def _answer(
+    question: Question, cues: Sequence[Cue], logits: np.ndarray, probabilities: np.ndarray, span: tuple
+) -> Answer:
     logits, probabilities = logits[:, 0, : len(cues)], probabilities[:, 0, : len(cues)]
     if not np.isfinite(logits).all():
         raise InputError(f"the model gives non-finite scores for question {question.id}: its weights are damaged")
@@ -133,11 +149,15 @@ def read_description(run: Path) -> tuple[VPTSLConfig, TextEncoder]:
     if folder_kind(run) != RUN:
         raise InputError(f"{run}: not the folder of a VPTSL run")
     path = run / "model" / "config.json"
-    return parse_config(VPTSLConfig, read_json(path), path), TextEncoder(read_tokenizer(run / "model" / "tokenizer.json"))
+    return parse_config(VPTSLConfig, read_json(path), path), TextEncoder(
+        read_tokenizer(run / "model" / "tokenizer.json")
+    )
 
 
 def load(run: str | Path, *, dtype: DTypeName | None = None) -> Model:
     """The best checkpoint of a run. It computes in bfloat16 on accelerators and in float32 on a CPU."""
     folder = model_folder(run)
     config, encode = read_description(folder)
-    return Model(config, encode, restore_tree(best_checkpoint(folder), place(parameter_shapes(config), local_mesh())), dtype)
+    return Model(
+        config, encode, restore_tree(best_checkpoint(folder), place(parameter_shapes(config), local_mesh())), dtype
+    )

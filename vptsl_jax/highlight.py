@@ -26,7 +26,9 @@ class ContextQueryAttention(nn.Module):
     """Equation 1: FFN([V; A; V ⊙ A; V ⊙ B]), over the trilinear similarity v·w₁ + q·w₂ + (v ⊙ w₃)·q."""
 
     @nn.compact
-    def __call__(self, video: Video, words: Words, video_mask: VideoMask, word_mask: WordMask, dropout: Dropout) -> Video:
+    def __call__(
+        self, video: Video, words: Words, video_mask: VideoMask, word_mask: WordMask, dropout: Dropout
+    ) -> Video:
         width = video.shape[-1]
         w1, w2, w3 = (_vector(self, name, width).astype(video.dtype) for name in ("w1", "w2", "w3"))
         v, q = dropout.at(0)(video, 0.2), dropout.at(1)(words, 0.2)

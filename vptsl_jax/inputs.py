@@ -34,7 +34,12 @@ class VideoInputs:
     def question(self, query: str) -> Arrays:
         config, encode = self._config, self._encode
         passage = build_passage(
-            encode([query])[0], self._cue_tokens, cls=encode.cls, sep=encode.sep, window=config.window, overlap=config.overlap
+            encode([query])[0],
+            self._cue_tokens,
+            cls=encode.cls,
+            sep=encode.sep,
+            window=config.window,
+            overlap=config.overlap,
         )
         windows, lengths = passage.windows, [len(window) for window in passage.windows]
         count = bucket(len(windows), per_doubling=4)

@@ -9,7 +9,11 @@ PerCue = Float[Array, "*batch cues"]
 
 
 def span_loss(
-    start_logits: PerCue, end_logits: PerCue, start_targets: PerCue, end_targets: PerCue, mask: Bool[Array, "*batch cues"]
+    start_logits: PerCue,
+    end_logits: PerCue,
+    start_targets: PerCue,
+    end_targets: PerCue,
+    mask: Bool[Array, "*batch cues"],
 ) -> Float[Array, "*batch"]:
     """Equation 12: the mean of the start's and the end's cross-entropy, each over all the cues of the video."""
     return (cross_entropy(start_logits, start_targets, mask) + cross_entropy(end_logits, end_targets, mask)) / 2

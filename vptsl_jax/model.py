@@ -57,7 +57,9 @@ class VPTSL(nn.Module):
             words, word_counts = batch["question_tokens"], batch["question_length"]
             states = jax.lax.stop_gradient(self.encoder(words, jnp.zeros_like(words), word_counts))
             word_mask = jnp.arange(words.shape[1]) < word_counts[:, None]
-            highlight, token = self.highlight(batch["features"], states, batch["feature_mask"], word_mask, dropout.at(0))
+            highlight, token = self.highlight(
+                batch["features"], states, batch["feature_mask"], word_mask, dropout.at(0)
+            )
             prompt = jnp.repeat(token, windows, axis=0) if self.config.visual_prompt else None
 
         segments = jnp.arange(length) >= jnp.repeat(batch["question_length"], windows)[:, None]

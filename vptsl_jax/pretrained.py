@@ -66,7 +66,11 @@ def read_hugging_face(folder: Path, mesh: Mesh) -> tuple[EncoderConfig, Params]:
 
     def current(name: str) -> str:
         # The first BERT checkpoints have TensorFlow's names for a norm's weight and bias.
-        return re.sub(r"^(bert|deberta)\.", "", name).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+        return (
+            re.sub(r"^(bert|deberta)\.", "", name)
+            .replace("Norm.gamma", "Norm.weight")
+            .replace("Norm.beta", "Norm.bias")
+        )
 
     tensors = {current(name): tensor for name, tensor in open_tensors(folder).items()}
     target = place(jax.eval_shape(partial(init_encoder, config), jax.random.key(0)), mesh)
@@ -76,7 +80,9 @@ def read_hugging_face(folder: Path, mesh: Mesh) -> tuple[EncoderConfig, Params]:
 
 def _read_config(values: dict, folder: Path) -> EncoderConfig:
     if values.get("model_type") not in _FAMILIES:
-        raise InputError(f"{folder}: is a {values.get('model_type') or values.get('kind')}, not a DeBERTa-v3 or BERT encoder")
+        raise InputError(
+            f"{folder}: is a {values.get('model_type') or values.get('kind')}, not a DeBERTa-v3 or BERT encoder"
+        )
     return parse_config(_FAMILIES[values["model_type"]], values, folder / "config.json")
 
 
@@ -98,7 +104,9 @@ def convert(name: str | Path, out: str | Path) -> None:
     # Without these, transformers makes up an empty tokenizer.
     if not any((folder / file).exists() for file in ("tokenizer.json", "spm.model", "vocab.txt")):
         raise InputError(f"{folder}: has no tokenizer.json, spm.model or vocab.txt")
-    write_encoder(Path(out), config, AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer, params)
+    write_encoder(
+        Path(out), config, AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer, params
+    )
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,9 @@ class VPTSLTask:
             self._weights = best_checkpoint(folder)
             if self.config.feature_width != dataset.feature_width:
                 trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
-                raise InputError(f"{folder}: was trained on visual features of width {trained}, but the data has {given}")
+                raise InputError(
+                    f"{folder}: was trained on visual features of width {trained}, but the data has {given}"
+                )
         else:
             encoder = FlaxEncoder.of(folder)
             self._encode = TextEncoder(read_tokenizer(encoder.folder / "tokenizer.json"))
@@ -68,7 +70,9 @@ class VPTSLTask:
         rates = {group: rate if group == "encoder" else recipe.head_rate or rate for group in self.parameter_shapes()}
         module = VPTSL(self.config, compute_dtype(recipe.dtype), recipe.training.remat)
         loss = Objective(module, recipe.highlight_weight)
-        return [Stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)]
+        return [
+            Stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)
+        ]
 
     def parameter_shapes(self) -> Params:
         return api.parameter_shapes(self.config)

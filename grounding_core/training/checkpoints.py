@@ -12,7 +12,6 @@ from grounding_core.layers import Params
 from grounding_core.training.step import TrainState
 
 
-
 class Validation(NamedTuple):
     score: float
     predictions: list[dict[str, Any]]

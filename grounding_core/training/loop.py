@@ -54,7 +54,11 @@ class Trainer:
         done = self.checkpoints.last
         if done:
             _log.info("Resuming after step %d.", done)
-        params = self.checkpoints.restore(done, "params", self._target) if done else self.task.initial_parameters(self._target)
+        params = (
+            self.checkpoints.restore(done, "params", self._target)
+            if done
+            else self.task.initial_parameters(self._target)
+        )
         for plan in plans:
             if done < plan.steps.stop:
                 validations = self.settings.validations if plan is plans[-1] else 1

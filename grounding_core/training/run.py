@@ -52,4 +52,6 @@ def run_training(
         predictions = {"validation": validated} if validated else {}
         if settings.test and "test" in dataset.splits:
             predictions["test"] = predict_all(predictor, dataset.splits["test"], "test")
-        return write_results(out, dataset, predictions or {"train": predict_all(predictor, dataset.splits["train"], "train")})
+        return write_results(
+            out, dataset, predictions or {"train": predict_all(predictor, dataset.splits["train"], "train")}
+        )

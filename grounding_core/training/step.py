@@ -32,7 +32,11 @@ def schedule(settings: TrainingSettings, steps: int) -> optax.Schedule:
     """The share of the full learning rate at each step. No step has a rate of zero, which would waste its batch."""
     rising = min(round(settings.warmup * steps), steps - 1)
     falling = steps - rising
-    decay = optax.cosine_decay_schedule(1.0, falling) if settings.decay == "cosine" else optax.linear_schedule(1.0, 0.0, falling)
+    decay = (
+        optax.cosine_decay_schedule(1.0, falling)
+        if settings.decay == "cosine"
+        else optax.linear_schedule(1.0, 0.0, falling)
+    )
     return optax.join_schedules([lambda step: (step + 1) / (rising + 1), decay], [rising])
 
 

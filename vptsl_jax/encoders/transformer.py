@@ -78,7 +78,9 @@ class Layer(nn.Module):
 
         operands = self.operands(query, key, x, shared, dropout.at(0))
         attended = map_heads(attend, jnp.arange(config.num_attention_heads), value(x), *operands)
-        attended = projection(config, width, ("embed", "heads"), "attention_out")(rearrange(attended, "h r l d -> r l (h d)"))
+        attended = projection(config, width, ("embed", "heads"), "attention_out")(
+            rearrange(attended, "h r l d -> r l (h d)")
+        )
         x = LayerNorm(config.layer_norm_eps, name="attention_norm")(x + dropout.at(2)(attended, rate))
 
         inner = projection(config, config.intermediate_size, ("mlp", "embed"), "mlp_in")(x)
