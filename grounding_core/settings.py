@@ -27,9 +27,13 @@ class MeshSettings:
     """Groups of devices that each hold a whole copy of the weights."""
     tensor: int = 1
     """Devices that share each layer's heads and hidden units."""
+    sequence: int = 1
+    """Devices that share the tokens of each sequence. They also shard the weights."""
+    experts: int = 1
+    """Devices that share a mixture's experts. They also shard the batch and the other weights."""
 
     def __post_init__(self) -> None:
-        require_between(1, math.inf, replicas=self.replicas, tensor=self.tensor)
+        require_between(1, math.inf, **vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +41,7 @@ class TrainingSettings:
     """AdamW, and how often a run looks at itself."""
 
     batch_size: int
-    """Examples in an optimizer step, over all devices."""
+    """Examples, or packed sequences of them, in an optimizer step, over all devices."""
     microbatch_size: int = 1
     """Examples that a device works on at once. Gradients are accumulated, so only speed and memory depend on it."""
     warmup: float = 0.05

@@ -14,25 +14,27 @@ from grounding_core.errors import InputError
 from grounding_core.layers import Axes, Params
 from grounding_core.settings import DTypeName, MeshSettings
 
-_AXES = ("replicas", "fsdp", "tensor")
+_AXES = ("replicas", "fsdp", "experts", "sequence", "tensor")
 RULES: dict[str, tuple[str, ...]] = {
-    "batch": ("replicas", "fsdp"),
-    "embed": ("fsdp",),
+    "batch": ("replicas", "fsdp", "experts"),
+    "length": ("sequence",),
+    "embed": ("fsdp", "experts", "sequence"),
     "heads": ("tensor",),
     "mlp": ("tensor",),
     "vocab": ("tensor",),
+    "experts": ("experts",),
+    "expert_embed": ("fsdp", "sequence"),
 }
 
 
 def make_mesh(settings: MeshSettings) -> Mesh:
     """All devices; one device is a mesh of one."""
-    fsdp, left_over = divmod(jax.device_count(), settings.replicas * settings.tensor)
+    sizes = vars(settings)
+    fsdp, left_over = divmod(jax.device_count(), math.prod(sizes.values()))
     if left_over:
-        raise InputError(
-            f"mesh.replicas × mesh.tensor is {settings.replicas * settings.tensor}, "
-            f"which does not divide the {jax.device_count()} device(s) here"
-        )
-    return jax.make_mesh((settings.replicas, fsdp, settings.tensor), _AXES, (AxisType.Auto,) * len(_AXES))
+        asked = " × ".join(f"mesh.{axis} {size}" for axis, size in sizes.items() if size > 1)
+        raise InputError(f"{asked} does not divide the {jax.device_count()} device(s) here")
+    return jax.make_mesh(tuple(sizes.get(axis, fsdp) for axis in _AXES), _AXES, (AxisType.Auto,) * len(_AXES))
 
 
 def shard_count(mesh: Mesh, axis: str | None) -> int:

@@ -23,9 +23,9 @@ from grounding_core.settings import TrainingSettings
 from grounding_core.sharding import place, shard_count
 from grounding_core.training.checkpoints import Checkpoints, Validation
 from grounding_core.training.pipeline import stream_steps
-from grounding_core.training.plan import Draw, StagePlan, plan_stages
+from grounding_core.training.plan import Row, StagePlan, plan_stages
 from grounding_core.training.step import TrainState, TrainStep, make_optimizer
-from grounding_core.training.task import Task
+from grounding_core.training.task import Stage, Task
 
 _log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class Trainer:
         milestones = {plan.steps.start + math.ceil(total * (i + 1) / validations) for i in range(validations)}
         devices = shard_count(self.mesh, "batch")
         rows = devices * min(self.settings.microbatch_size, math.ceil(len(plan.batch(plan.steps.start)) / devices))
-        batches = stream_steps(plan, range(first, plan.steps.stop), rows, partial(self._arrays, state.frozen))
+        batches = stream_steps(plan, range(first, plan.steps.stop), rows, partial(self._arrays, stage, state.frozen))
         saved_at = time.monotonic()
         with closing(batches), tqdm(desc=stage.name, total=total, initial=first - plan.steps.start, unit="step") as bar:
             for done, microbatches in enumerate(batches, first + 1):
@@ -85,9 +85,10 @@ class Trainer:
                     saved_at = time.monotonic()
         return state.params
 
-    def _arrays(self, frozen: Params, draw: Draw) -> Arrays:
-        record = self.dataset.splits["train"][draw.record]
-        return self.task.arrays(record, draw.example, frozen, np.random.default_rng(draw.seed))
+    def _arrays(self, stage: Stage, frozen: Params, row: Row) -> Arrays:
+        records = self.dataset.splits["train"]
+        parts = [self.task.arrays(records[d.record], d.example, frozen, np.random.default_rng(d.seed)) for d in row]
+        return stage.packing.join(parts) if stage.packing else parts[0]
 
     def _record(self, step: int, scalars: dict[str, np.ndarray], bar: tqdm) -> None:
         for name in ("loss", "gradient_norm", "weight_norm"):

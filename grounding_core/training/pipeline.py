@@ -8,13 +8,13 @@ from itertools import islice
 import grain
 
 from grounding_core.padding import Arrays, stack_padded
-from grounding_core.training.plan import Draw, StagePlan
+from grounding_core.training.plan import Row, StagePlan
 
 
 def stream_steps(
-    plan: StagePlan, steps: range, rows: int, arrays: Callable[[Draw], Arrays]
+    plan: StagePlan, steps: range, rows: int, arrays: Callable[[Row], Arrays]
 ) -> Generator[Iterator[Arrays]]:
-    """For each step its microbatches of `rows` examples, which must all be taken before the next step's."""
+    """For each step its microbatches of `rows` rows, which must all be taken before the next step's."""
 
     def count(step: int) -> int:
         return math.ceil(len(plan.batch(step)) / rows)
@@ -23,9 +23,9 @@ def stream_steps(
 
     def microbatch(index: int) -> Arrays | None:
         step, position = divmod(index, most)
-        draws = plan.batch(step)[position * rows : (position + 1) * rows]
+        chosen = plan.batch(step)[position * rows : (position + 1) * rows]
         # grain passes over the None that fills up a short batch.
-        return stack_padded([arrays(draw) for draw in draws], rows) if draws else None
+        return stack_padded([arrays(row) for row in chosen], rows) if chosen else None
 
     threads = min(os.cpu_count() or 1, 8)
     source = grain.MapDataset.range(steps.start * most, steps.stop * most).map(microbatch)

@@ -26,6 +26,14 @@ class Loss(NamedTuple):
     """The unweighted terms, for the curves."""
 
 
+class Packing(NamedTuple):
+    """Several examples in one row of a batch."""
+
+    size: int
+    """The most that their sizes add up to. A larger example has a row to itself."""
+    join: Callable[[Sequence[Arrays]], Arrays]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     """A stretch of training with its own optimizer and schedule."""
@@ -38,10 +46,11 @@ class Stage:
     min_steps: int = 1
     videos: tuple[float, float] = (0.0, 1.0)
     """The part of the shuffled training videos that it sees."""
+    packing: Packing | None = None
 
 
 class Example(NamedTuple):
-    """Some of a record's questions, which fill one row of a batch."""
+    """Some of a record's questions, which go into one row of a batch."""
 
     questions: tuple[int, ...]
     size: int
