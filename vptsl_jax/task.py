@@ -34,7 +34,7 @@ _PAPER_WIDTH = 1024
 class VPTSLTask:
     def __init__(self, recipe: VPTSLRecipe, dataset: Dataset) -> None:
         self._recipe = recipe
-        folder = demo_encoder() if recipe.model == DEMO_MODEL else model_folder(recipe.model)
+        folder = demo_encoder(dataset.splits["train"]) if recipe.model == DEMO_MODEL else model_folder(recipe.model)
         self._continues = folder_kind(folder) == api.RUN
         if self._continues:
             self.config, self._encode = api.read_description(folder)
