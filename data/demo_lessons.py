@@ -18,7 +18,16 @@ from . import jsonl
 from .source import Source
 
 LESSONS = {"train": 240, "validation": 20, "test": 40}
-STEPS = ("whisk eggs", "chop onions", "boil pasta", "grate cheese", "melt butter", "knead dough", "peel apples")
+# How each step is asked about, announced and closed.
+STEPS = (
+    ("beat eggs", "Whisk eggs", "Eggs whisked"),
+    ("dice onions", "Chop onions", "Onions chopped"),
+    ("cook pasta", "Boil pasta", "Pasta boiled"),
+    ("shred cheese", "Grate cheese", "Cheese grated"),
+    ("soften butter", "Melt butter", "Butter melted"),
+    ("work dough", "Knead dough", "Dough kneaded"),
+    ("skin apples", "Peel apples", "Apples peeled"),
+)
 STEPS_PER_LESSON = 5
 ASIDES = ("Go slowly", "Keep going", "Nearly there")
 QUESTIONS = ("How do I {}?", "When do we {}?")
@@ -44,12 +53,12 @@ def _write_lesson(
     files = {"subtitles_path": f"subtitles/{key}.srt", "features_path": f"features/{key}.npy"}
     subtitles, shown, lines = pysubs2.SSAFile(), list[int](), []
     for step in random.permutation(len(STEPS))[:STEPS_PER_LESSON]:
-        start, asides = len(shown), random.choice(ASIDES, random.integers(2))
-        for text in (STEPS[step].capitalize(), *asides, f"Done with the {STEPS[step].split()[1]}"):
+        start, (asked, opening, closing) = len(shown), STEPS[step]
+        for text in (opening, *random.choice(ASIDES, random.integers(2)), closing):
             seconds = int(random.integers(2, 7))
             subtitles.append(pysubs2.SSAEvent(1000 * len(shown), 1000 * (len(shown) + seconds), str(text)))
             shown += [step] * seconds
-        question = {"query": random.choice(QUESTIONS).format(STEPS[step]), "spans": [[start, len(shown)]]}
+        question = {"query": random.choice(QUESTIONS).format(asked), "spans": [[start, len(shown)]]}
         lines.append(json.dumps({"id": f"{key}-{step}", "video_key": key, **files, **question}) + "\n")
     subtitles.save(folder / files["subtitles_path"])
     np.save(folder / files["features_path"], random.normal(looks[shown], 0.5).astype(np.float32))

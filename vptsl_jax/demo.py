@@ -35,15 +35,16 @@ def demo_encoder(records: Iterable[Record]) -> Path:
     )
     config = DebertaConfig(
         vocab_size=tokenizer.get_vocab_size(),
-        hidden_size=48,
-        intermediate_size=96,
+        hidden_size=32,
+        intermediate_size=64,
         num_hidden_layers=2,
         num_attention_heads=2,
         position_buckets=16,
         max_position_embeddings=64,
         hidden_dropout_prob=0.0,
         attention_probs_dropout_prob=0.0,
-        initializer_range=0.1,
+        # At the usual 0.02 attention starts out flat, and takes many times as long to find the question.
+        initializer_range=0.2,
     )
     folder = cache_folder("encoders") / hashlib.sha256(f"{config} {tokenizer.to_str()}".encode()).hexdigest()[:16]
     if not folder.exists():
