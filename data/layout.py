@@ -2,17 +2,15 @@
 
 import dataclasses
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
-from grounding_core.media.subtitles import VIDEO_SUFFIXES
+from grounding_core.media.subtitles import SUBTITLE_SUFFIXES, VIDEO_SUFFIXES
+from grounding_core.paths import files_under, locate
 from grounding_core.records import Record
 
 logger = logging.getLogger(__name__)
-
-SUBTITLE_SUFFIXES = (".srt", ".en.srt", ".vtt", ".en.vtt", ".ass", ".json")
 
 
 def with_media_paths(splits: Mapping[str, list[Record]], folder: Path) -> dict[str, list[Record]]:
@@ -40,16 +38,15 @@ def with_media_paths(splits: Mapping[str, list[Record]], folder: Path) -> dict[s
 def _finder(folder: Path, suffixes: tuple[str, ...]) -> Callable[[str], Path]:
     """Archives unpack into folders of their own, so a key matches the end of a path. Earlier suffixes win."""
     by_name = defaultdict(list)
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for name in names:
-            by_name[name].append(f"{Path(parent).as_posix()}/{name}")
+    for file in files_under(folder):
+        by_name[PurePosixPath(file).name].append(file)
 
     def find(key: str) -> Path:
         for name in (key + suffix for suffix in suffixes):
             if matches := sorted(path for path in by_name[PurePosixPath(name).name] if path.endswith(f"/{name}")):
                 if len(matches) > 1:
                     logger.warning("Using %s, and not %s", matches[0], " or ".join(matches[1:]))
-                return Path(matches[0])
+                return locate(matches[0])
         return folder / (key + suffixes[0])
 
     return find

@@ -34,7 +34,7 @@ def read_labels(path: Path) -> list[Record]:
     def convert(row: Item) -> Record:
         if row.video_sub_title and row.video_id not in cues:
             timed = ((cue.start, cue.start + cue.duration, cue.text) for cue in row.video_sub_title)
-            cues[row.video_id] = tidy_cues(timed)
+            cues[row.video_id] = tidy_cues(timed, f"{path}, video {row.video_id}")
         question = Question(row.sample_id, row.question, ((row.answer_start_second, row.answer_end_second),))
         return Record(row.video_id, (question,), duration=row.video_length)
 

@@ -40,7 +40,8 @@ class Transcript:
         self.key, self.duration = video.video_id, parse_time(video.length)
         self._by_number: dict[int, Cue] = {}
         # Tidying may reorder the sentences, so each takes its number along.
-        for cue in tidy_cues((line.begin, line.end, f"{n} {line.sent}") for n, line in enumerate(video.transcripts)):
+        numbered = ((line.begin, line.end, f"{n} {line.sent}") for n, line in enumerate(video.transcripts))
+        for cue in tidy_cues(numbered, f"PsTuts video {self.key}"):
             number, text = cue.text.split(" ", 1)
             self._by_number[int(number)] = Cue(cue.start, cue.end, text)
         self.cues = tuple(self._by_number.values())

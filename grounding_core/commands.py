@@ -1,12 +1,13 @@
 """What the commands of both models share. Heavy imports wait until a command runs, so that `--help` is quick."""
 
+import io
 import json
 import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ import tyro
 
 from grounding_core.cache import cache_folder
 from grounding_core.errors import InputError
+from grounding_core.paths import locate
 from grounding_core.settings import Recipe
 
 Metrics = Mapping[str, Mapping[str, Any]]
@@ -55,6 +57,9 @@ class Score:
 @contextmanager
 def user_facing(program: str) -> Iterator[None]:
     """Progress goes to standard error, compiled code is kept for next time, and a mistake ends in one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An ASCII terminal must not lose an answer over one accent.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = _BarFriendlyHandler()
     for package in ("grounding_core", "grounding_data", "jevjax", "vptsl_jax"):
         logger = logging.getLogger(package)
@@ -103,7 +108,11 @@ def train_command(program: str, recipes: Mapping[str, Recipe], arguments: Sequen
         recipe = tyro.cli(
             type(default), default=default, prog=f"{program} {name}", description=default.summary, args=rest
         )
-        print(results_table({str(recipe.out): recipe.train()}))
+        if recipe.plan:
+            # A plan is for accelerators, whatever this machine has.
+            recipe = replace(recipe, dtype=recipe.dtype or "bfloat16")
+        if metrics := recipe.train():
+            print(results_table({str(locate(recipe.out)): metrics}))
     else:
         _offer(f"{program} RECIPE", name, {name: recipe.summary for name, recipe in recipes.items()})
 

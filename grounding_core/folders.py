@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,30 @@ from filelock import FileLock, Timeout
 
 from grounding_core.errors import InputError
 from grounding_core.hub import read_json
+from grounding_core.paths import is_remote, locate, staged
 
 FORMAT_VERSION = 1
-SAVED = "checkpoints/*/_CHECKPOINT_METADATA"
+SAVED = "checkpoints/*[0-9]/_CHECKPOINT_METADATA"
 """Matches in a run folder once it holds work to resume."""
 _LOCK = ".lock"
 
 
-def write_text(path: Path, pieces: Iterable[str]) -> None:
-    """All or nothing, so that an interruption leaves the earlier file."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yields a draft that takes the place of `path` once complete, so that an interruption leaves the earlier file."""
+    if is_remote(path):
+        # A bucket's file appears only once it is whole.
+        with staged(locate(path).parent) as scratch:
+            yield scratch / path.name
+        return
     draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
-        file.writelines(pieces)
+    yield draft
     draft.replace(path)
+
+
+def write_text(path: Path, pieces: Iterable[str]) -> None:
+    with drafting(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -68,12 +79,7 @@ def claim(
 ) -> Iterator[None]:
     """Holds `folder` for one process. Once files match the glob `work`, only the `free` settings may change."""
     require_kind(folder, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / _LOCK).acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"{folder}: another process is writing to it") from error
-    with held:
+    with _lock(folder):
         if any(folder.glob(work)):
             before = dict(_flatten(read_json(folder / "config.json")))
             changes = [
@@ -85,6 +91,17 @@ def claim(
                 raise InputError(f"{folder}: cannot be resumed, as {', '.join(changes)}; choose another --out")
         write_config(folder, kind, config)
         yield
+
+
+def _lock(folder: Path) -> AbstractContextManager[Any]:
+    """A bucket has no locks."""
+    if is_remote(folder):
+        return nullcontext()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"{folder}: another process is writing to it") from error
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,16 +1,26 @@
-"""Finding a model's files, on disk or on the Hugging Face hub. Its Python files are never fetched or run."""
+"""Finding a model's files, on disk, in a bucket or on the Hugging Face hub. Its Python files are never fetched or run."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
+from grounding_core.cache import cache_folder, files_fingerprint
 from grounding_core.errors import InputError
+from grounding_core.paths import copy_file, files_under, is_remote, locate
+
+_log = logging.getLogger(__name__)
 
 _DESCRIPTIONS = ["*.json", "*.jinja", "*.model", "*.txt"]
+_ORIGIN = ".origin"
 
 
-def model_folder(name: str | Path) -> Path:
-    """The folder `name`, or else the downloaded hub repository of that name."""
+def model_folder(name: str | Path, *, config_only: bool = False) -> Path:
+    """A folder on disk: `name` itself, or else a download of the bucket's folder or hub repository of that name."""
+    if is_remote(name):
+        return _mirror(locate(name), config_only)
     if Path(name).is_dir():
         return Path(name)
     # A mistyped path must not fetch a stranger's model.
@@ -18,11 +28,24 @@ def model_folder(name: str | Path) -> Path:
         raise InputError(f"{name}: no such model folder (a hub name has the form OWNER/MODEL)")
 
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Shows nothing when all is cached. `delay` alone would not do, as the hub redraws its bars at the end."""
+
+        def __init__(self, *args: Any, **settings: Any) -> None:
+            super().__init__(*args, **settings | {"delay": 1, "leave": False})
+
+        def display(self, *args: Any, **settings: Any) -> bool:
+            return self.format_dict["elapsed"] >= self.delay and super().display(*args, **settings)
 
     def fetch(weights: str) -> Path:
-        return Path(snapshot_download(name, allow_patterns=[*_DESCRIPTIONS, weights], ignore_patterns=["*/*"]))
+        wanted = [*_DESCRIPTIONS, weights]
+        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"], tqdm_class=LateBar))
 
     try:
+        if config_only:
+            return Path(snapshot_download(name, allow_patterns=["config.json"]))
         folder = fetch("*.safetensors")
         return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model.bin")
     except (OSError, ValueError) as error:
@@ -30,12 +53,34 @@ def model_folder(name: str | Path) -> Path:
         raise InputError(f"{name}: not a folder, and the hub did not give it: {cause}") from error
 
 
+def _mirror(remote: Path, config_only: bool) -> Path:
+    """A run's checkpoints stay in the bucket, from which each host reads only its shards."""
+    names = [locate(name).relative_to(remote) for name in sorted(files_under(remote)) if not name.endswith("/")]
+    names = [name for name in names if name.parts and name.parts[0] not in ("checkpoints", "tensorboard")]
+    if not (names := [name for name in names if not config_only or any(map(name.match, _DESCRIPTIONS))]):
+        raise InputError(f"{remote}: no such model folder")
+    folder = cache_folder("models") / files_fingerprint(remote / name for name in names)
+    with FileLock(cache_folder("locks") / folder.name):
+        if not (folder / _ORIGIN).exists():
+            _log.info("Copying %s to this host, once.", remote)
+            for name in names:
+                copy_file(remote / name, folder / name)
+            (folder / _ORIGIN).write_bytes(str(remote).encode())
+    return folder
+
+
+def origin(folder: Path) -> Path:
+    """The bucket's folder that `model_folder` copied to this one, or else this one."""
+    folder = locate(folder)
+    return locate((folder / _ORIGIN).read_bytes().decode()) if (folder / _ORIGIN).exists() else folder
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """One of the JSON objects that describe a model or a run."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(locate(path).read_bytes())
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        raise InputError(f"{path}: {error.strerror or error}") from error
     except ValueError as error:
         raise InputError(f"{path}: not JSON: {error}") from error
     if not isinstance(content, dict):

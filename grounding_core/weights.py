@@ -44,6 +44,13 @@ def open_tensors(folder: Path) -> dict[str, StoredTensor]:
     return {name: tensor for file in files for name, tensor in _open_safetensors(file).items()}
 
 
+def open_tensor_file(path: Path) -> dict[str, StoredTensor]:
+    """The tensors of one safetensors file, or of one that `torch.save` wrote."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    return _open_safetensors(path) if path.suffix == ".safetensors" else _open_torch(path)
+
+
 def _open_safetensors(path: Path) -> dict[str, StoredTensor]:
     def read(name: str) -> np.ndarray:
         # Opened anew each time, or the whole mapped file would stay resident beside the loaded weights.
@@ -65,10 +72,12 @@ def _open_torch(path: Path) -> dict[str, StoredTensor]:
         raise InputError(f"{path}: reading this format needs torch: pip install torch") from error
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
+    except (RuntimeError, EOFError, LookupError, OSError, ValueError, pickle.UnpicklingError) as error:
         raise InputError(f"{path}: damaged, or not a file of plain tensors") from error
+    if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
+        raise InputError(f"{path}: holds more than named tensors; save the model's state_dict alone")
     return {
-        name: StoredTensor(tuple(tensor.shape), partial(lambda tensor: tensor.float().numpy(), tensor))
+        name: StoredTensor(tuple(tensor.shape), partial(lambda tensor: tensor.detach().float().numpy(), tensor))
         for name, tensor in tensors.items()
     }
 

@@ -19,10 +19,11 @@ _JITTER = 1.0
 """Seconds by which a half-timed cue may claim to start after its successor, and still be put before it."""
 
 
-def tidy_cues(raw: Iterable[RawCue]) -> tuple[Cue, ...]:
+def tidy_cues(raw: Iterable[RawCue], source: object = None) -> tuple[Cue, ...]:
     """One cue for each text that is not blank, on one line, sorted by start. Overlaps stay.
 
     A cue with a missing or impossible time takes it from its neighbours, so such cues must come in spoken order.
+    With a `source`, the log says how many of its cues did.
     """
     spoken = [(start, end, " ".join(text.split())) for start, end, text in raw if text.strip()]
     if not spoken:
@@ -40,8 +41,8 @@ def tidy_cues(raw: Iterable[RawCue]) -> tuple[Cue, ...]:
         if index + 1 < len(times) and 0 < start - times[index + 1][0] < _JITTER:
             start = times[index + 1][0]
         times[index] = start, max(start, end)
-    if len(guessed):
-        logger.info("%d of %d cues took a missing or reversed time from their neighbours", len(guessed), len(times))
+    if len(guessed) and source:
+        logger.info("%s: repaired the missing or reversed times of %d of %d cues", source, len(guessed), len(times))
     cues = (Cue(start, end, text) for (start, end), text in zip(times, texts, strict=True))
     return tuple(sorted(cues, key=lambda cue: cue.start))
 

@@ -1,5 +1,6 @@
 """Reads subtitles, from their own file or from a track of the video, with each spoken word once."""
 
+import glob
 import logging
 from itertools import pairwise
 from pathlib import Path
@@ -16,11 +17,12 @@ from grounding_core.media.subtitle_formats import parse_subtitles
 from grounding_core.media.text import read_text
 from grounding_core.records import Cue
 
-__all__ = ["read_subtitles", "tidy_cues"]
+__all__ = ["find_subtitles", "is_video", "read_subtitles", "tidy_cues"]
 
 logger = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 100
+SUBTITLE_SUFFIXES = (".srt", ".en.srt", ".vtt", ".en.vtt", ".ass", ".json")
 VIDEO_SUFFIXES = (
     ".mp4",
     ".m4v",
@@ -38,14 +40,29 @@ VIDEO_SUFFIXES = (
 )
 
 
+def is_video(path: Path | str) -> bool:
+    return Path(path).suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_subtitles(path: Path) -> Path:
+    """For a video, the subtitle file beside it, such as `NAME.srt` or `NAME.de.vtt`. Otherwise `path` itself."""
+    if not (is_video(path) and path.is_file()):
+        return path
+    in_other_languages = (f".[a-z][a-z]{region}.{kind}" for region in ("", "-*") for kind in ("srt", "vtt", "ass"))
+    patterns = (glob.escape(path.stem) + suffix for suffix in (*SUBTITLE_SUFFIXES, *in_other_languages))
+    if found := next((file for pattern in patterns for file in sorted(path.parent.glob(pattern))), None):
+        logger.info("Reading the subtitles in %s", found)
+    return found or path
+
+
 def read_subtitles(path: Path | str) -> tuple[Cue, ...]:
     """The cues of SRT, VTT, ASS or JSON subtitles, or of a video's text track, sorted by start; at least one."""
-    if Path(path).suffix.lower() in VIDEO_SUFFIXES:
+    if is_video(path):
         raw = _track_cues(path)
     else:
         raw = parse_subtitles(read_text(path, MAX_MEGABYTES), path)
     try:
-        cues = tidy_cues(_unrolled(raw))
+        cues = tidy_cues(_unrolled(raw), path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     if not cues:
