@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from grounding_core.errors import InputError
     from grounding_core.records import Cue, Question
     from vptsl_jax.api import Answer, Model, load
+    from vptsl_jax.features import extract_features
     from vptsl_jax.pretrained import convert
 
-__all__ = ["Answer", "Cue", "InputError", "Model", "Question", "convert", "load"]
+__all__ = ["Answer", "Cue", "InputError", "Model", "Question", "convert", "extract_features", "load"]
 
 __getattr__ = lazy_attributes(
     __name__,
@@ -24,6 +25,7 @@ __getattr__ = lazy_attributes(
         "Model": "vptsl_jax.api",
         "Question": "grounding_core.records",
         "convert": "vptsl_jax.pretrained",
+        "extract_features": "vptsl_jax.features",
         "load": "vptsl_jax.api",
     },
 )

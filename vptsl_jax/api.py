@@ -17,20 +17,25 @@ from grounding_core.folders import folder_kind
 from grounding_core.hub import model_folder, read_json
 from grounding_core.layers import MASKED, Params
 from grounding_core.media.features import read_features
-from grounding_core.media.subtitles import read_subtitles
+from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
 from grounding_core.padding import stack_padded
 from grounding_core.questions import check_question
 from grounding_core.records import Cue, Question, Record, Span
 from grounding_core.settings import DTypeName
-from grounding_core.sharding import compute_dtype, local_mesh, place
+from grounding_core.sharding import compute_dtype, inference_mesh, place
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Batch
+from grounding_core.workers import Copyable
 from vptsl_jax.decoder import best_span
+from vptsl_jax.features import cached_features
+from vptsl_jax.i3d import FEATURE_WIDTH
 from vptsl_jax.inputs import VideoInputs
 from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
 from vptsl_jax.passage import TextEncoder
 
 RUN = "VPTSL run"
+File = str | Path
+Subtitles = File | Sequence[Cue]
 
 
 @dataclass(frozen=True)
@@ -71,33 +76,52 @@ class Model:
     """Finds the span of a video that answers a question, from its subtitles and, if it was trained so, features."""
 
     def __init__(
-        self, config: VPTSLConfig, encode: TextEncoder, params: Params, dtype: DTypeName | None = None
+        self,
+        config: VPTSLConfig,
+        encode: TextEncoder,
+        params: Params,
+        dtype: DTypeName | None = None,
+        i3d_weights: Path | None = None,
     ) -> None:
-        self.config, self.params = config, params
-        self._encode, self._module = encode, VPTSL(config, compute_dtype(dtype))
+        self.config, self.params, self._dtype = config, params, dtype
+        self._encode, self._module, self._i3d_weights = encode, VPTSL(config, compute_dtype(dtype)), i3d_weights
 
-    def ask(self, question: str, subtitles: str | Path | Sequence[Cue], features: str | Path | None = None) -> Answer:
-        """`subtitles` is a subtitle file, a video with a text track, or cues. `features` is a `.npy` file."""
-        return self.ask_all([Question("0", question)], subtitles, features)[0]
+    def ask(
+        self, question: str, subtitles: Subtitles, features: File | None = None, *, video: File | None = None
+    ) -> Answer:
+        """`subtitles` is a subtitle file, cues, or a video whose subtitles lie beside it or inside it.
+
+        A model that was trained with visual features reads them from the `.npy` file `features`. Without one it
+        computes them from `video`, or from the video that stands for the subtitles.
+        """
+        return self.ask_all([Question("0", question)], subtitles, features, video=video)[0]
 
     def ask_all(
-        self, questions: Sequence[Question], subtitles: str | Path | Sequence[Cue], features: str | Path | None = None
+        self,
+        questions: Sequence[Question],
+        subtitles: Subtitles,
+        features: File | None = None,
+        *,
+        video: File | None = None,
     ) -> list[Answer]:
         """Several questions about one video. No answer depends on the other questions."""
         for question in questions:
             check_question(question)
             require_grounding(question)
-        cues = (
-            read_subtitles(Path(subtitles))
-            if isinstance(subtitles, str | Path)
-            else sorted(subtitles, key=lambda cue: cue.start)
-        )
-        if not cues:
+        if isinstance(subtitles, File):
+            video = video or (subtitles if is_video(subtitles) else None)
+            subtitles = read_subtitles(find_subtitles(Path(subtitles)))
+        if not (cues := sorted(subtitles, key=lambda cue: cue.start)):
             raise InputError("the subtitles have no cues")
-        inputs = VideoInputs(self.config, self._encode, cues, self._read_features(features))
+        inputs = VideoInputs(self.config, self._encode, cues, self._features(features, video))
         # All are sent before the first is awaited, so that the device never waits for the host.
         pending = [_point(self._module, self.params, stack_padded([inputs.question(q.query)], 1)) for q in questions]
         return [_answer(question, cues, *jax.device_get(out)) for question, out in zip(questions, pending, strict=True)]
+
+    def copyable(self) -> Copyable:
+        """For evaluation on all devices."""
+        config, encode, dtype = self.config, self._encode, self._dtype
+        return Copyable(self.params, lambda params: Model(config, encode, params, dtype).predict)
 
     def predict(self, record: Record) -> list[dict[str, Any]]:
         """The rows of `predictions.jsonl`. A text-only model is scored on any dataset, with features or without."""
@@ -109,13 +133,21 @@ class Model:
             for answer in answers
         ]
 
-    def _read_features(self, path: str | Path | None) -> Float[np.ndarray, "seconds width"] | None:
+    def _features(self, path: File | None, video: File | None) -> Float[np.ndarray, "seconds width"] | None:
         width = self.config.feature_width
-        if width and path is None:
-            raise InputError(f"this model was trained with visual features: it needs a .npy file of width {width}")
-        if path is not None and not width:
-            raise InputError(f"{path}: this model was trained on text only, and cannot use visual features")
-        return None if path is None else read_features(Path(path), width)
+        if not width:
+            if path is not None:
+                raise InputError(f"{path}: this model was trained on text only, and cannot use visual features")
+            return None
+        if path is None:
+            if not (width == FEATURE_WIDTH and video and self._i3d_weights):
+                other_way = ", or a video and --i3d-weights" if width == FEATURE_WIDTH else ""
+                raise InputError(
+                    f"this model was trained with visual features: give --features, a .npy file of width {width}"
+                    + other_way
+                )
+            path = cached_features(Path(video), self._i3d_weights)
+        return read_features(Path(path), width)
 
 
 def require_grounding(question: Question) -> None:
@@ -154,10 +186,12 @@ def read_description(run: Path) -> tuple[VPTSLConfig, TextEncoder]:
     )
 
 
-def load(run: str | Path, *, dtype: DTypeName | None = None) -> Model:
-    """The best checkpoint of a run. It computes in bfloat16 on accelerators and in float32 on a CPU."""
+def load(run: File, *, dtype: DTypeName | None = None, i3d_weights: File | None = None) -> Model:
+    """The best checkpoint of a run. It computes in bfloat16 on accelerators and in float32 on a CPU.
+
+    With `i3d_weights`, the file `rgb_imagenet.pt`, a model that was trained on I3D features computes them itself.
+    """
     folder = model_folder(run)
     config, encode = read_description(folder)
-    return Model(
-        config, encode, restore_tree(best_checkpoint(folder), place(parameter_shapes(config), local_mesh())), dtype
-    )
+    params = restore_tree(best_checkpoint(folder), place(parameter_shapes(config), inference_mesh()))
+    return Model(config, encode, params, dtype, Path(i3d_weights) if i3d_weights else None)

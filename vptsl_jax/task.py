@@ -18,9 +18,10 @@ from grounding_core.padding import Arrays
 from grounding_core.records import Record
 from grounding_core.sharding import compute_dtype, shardings
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
-from grounding_core.training.task import Example, Predictor, Stage
+from grounding_core.training.task import Example, Predictor, RowShapes, Stage
 from vptsl_jax import api
 from vptsl_jax.demo import demo_encoder
+from vptsl_jax.i3d import FEATURE_WIDTH
 from vptsl_jax.inputs import VideoInputs
 from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
 from vptsl_jax.objective import Objective
@@ -34,25 +35,29 @@ _PAPER_WIDTH = 1024
 class VPTSLTask:
     def __init__(self, recipe: VPTSLRecipe, dataset: Dataset) -> None:
         self._recipe = recipe
-        folder = demo_encoder(dataset.splits["train"]) if recipe.model == DEMO_MODEL else model_folder(recipe.model)
+        if recipe.model == DEMO_MODEL:
+            folder = demo_encoder(dataset.splits.get("train", ()))
+        else:
+            folder = model_folder(recipe.model, config_only=recipe.plan)
         self._continues = folder_kind(folder) == api.RUN
         if self._continues:
             self.config, self._encode = api.read_description(folder)
             self._weights = best_checkpoint(folder)
-            if self.config.feature_width != dataset.feature_width:
+            if self.config.feature_width != dataset.feature_width and not recipe.plan:
                 trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
                 raise InputError(
                     f"{folder}: was trained on visual features of width {trained}, but the data has {given}"
                 )
         else:
-            encoder = FlaxEncoder.of(folder)
-            self._encode = TextEncoder(read_tokenizer(encoder.folder / "tokenizer.json"))
+            encoder = FlaxEncoder(folder) if recipe.plan else FlaxEncoder.of(folder)
+            if not recipe.plan:
+                self._encode = TextEncoder(read_tokenizer(encoder.folder / "tokenizer.json"))
             self._weights = encoder.folder / "params"
             self.config = VPTSLConfig(
                 encoder=encoder.config,
                 window=recipe.window,
                 overlap=recipe.overlap,
-                feature_width=dataset.feature_width,
+                feature_width=FEATURE_WIDTH if recipe.plan else dataset.feature_width,
                 visual_width=recipe.visual_width,
             )
         self.config = dataclasses.replace(
@@ -78,7 +83,7 @@ class VPTSLTask:
         return api.parameter_shapes(self.config)
 
     def initial_parameters(self, target: Params) -> Params:
-        if self._continues:
+        if self._continues and self._recipe.pretrained:
             return restore_tree(self._weights, target)
         loaded = {"encoder": restore_tree(self._weights, target["encoder"])} if self._recipe.pretrained else {}
         new = {group: shardings(target[group]) for group in target if group not in loaded}
@@ -108,6 +113,22 @@ class VPTSLTask:
             **inputs.targets(question.spans, self._recipe.highlight_extension),
             "seed": random.integers(2**32, size=(), dtype=np.uint32),
         }
+
+    def longest_row(self, stage: Stage) -> RowShapes:
+        """One full window, as in the paper. Longer subtitles take that much again for each further window."""
+        config, cues = self.config, 256
+        shapes = {
+            np.int32: {"tokens": (1, config.window), "lengths": (1,), "question_length": (), "question_tokens": (32,)}
+            | dict.fromkeys(("cue_starts", "cue_ends"), (cues, 2)),
+            np.float32: dict.fromkeys(("start_targets", "end_targets"), (cues,))
+            | {
+                "features": (config.max_positions, config.feature_width or 0),
+                "highlight_labels": (config.max_positions,),
+            },
+            np.bool_: {"cue_mask": (cues,), "feature_mask": (config.max_positions,)},
+            np.uint32: {"seed": ()},
+        }
+        return {name: np.zeros(shape, dtype) for dtype, group in shapes.items() for name, shape in group.items()}
 
     def predictor(self, params: Params) -> Predictor:
         return api.Model(self.config, self._encode, params, self._recipe.dtype).predict
