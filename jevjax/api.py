@@ -1,0 +1,120 @@
+"""Loading a VideoJev model, and showing it a video."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+from tqdm.auto import tqdm
+
+from grounding_core.errors import InputError
+from grounding_core.folders import folder_kind
+from grounding_core.hub import model_folder
+from grounding_core.layers import Params
+from grounding_core.records import Record, VideoInfo
+from grounding_core.settings import DTypeName
+from grounding_core.sharding import compute_dtype, inference_mesh, place
+from jevjax.checkpoint import read_published
+from jevjax.compiled import compiled_for
+from jevjax.description import RUN, Description
+from jevjax.encoded import EncodedVideo, lettered
+from jevjax.model import VideoJev, parameter_shapes
+from jevjax.reader import Reader, capacity_for
+from jevjax.settings import RELEASED_MODEL, Sampling
+from jevjax.timeline import Timeline
+from jevjax.watching import Features, watch
+
+_RANKED_SPANS = 10
+"""As many as QVHighlights' mAP looks at."""
+
+
+class Model:
+    """Says when something happens in a video, and which answer about it is right."""
+
+    def __init__(self, description: Description, params: Params, dtype: DTypeName | None = None) -> None:
+        self.description, self.params = description, params
+        self.module = VideoJev(description.config, compute_dtype(dtype))
+        self.compiled = compiled_for(self.module, params)
+
+    def encode(
+        self, path: str | Path, *, fps: float | None = None, max_frames: int | None = None, context: int | None = None
+    ) -> EncodedVideo:
+        """Watches the video, which is the expensive part. The settings default to `description.sampling`."""
+        from grounding_core.media.video import probe_video
+
+        sampling = self.description.sampling.changed(fps=fps, max_frames=max_frames, context=context)
+        return self.encode_features(probe_video(path), sampling, partial(self._watch, path))
+
+    def encode_features(
+        self, video: VideoInfo, sampling: Sampling, features: Callable[[Timeline], Iterator[Features]]
+    ) -> EncodedVideo:
+        """`encode` for a video whose tokens come from elsewhere, such as a cache."""
+        timeline = self.description.timeline(video, sampling)
+        prompt = self.description.prompter.video(timeline)
+        self.description.require_length(len(prompt))
+        self._require_memory(len(prompt))
+        reader = Reader(self.compiled, self.params["language"], self.compiled.empty(capacity_for(len(prompt))))
+        with tqdm(desc="watching", total=len(prompt), unit="token", leave=False, delay=2, disable=None) as bar:
+            reader.read_video(prompt, features(timeline), bar.update)
+        return EncodedVideo(self, sampling, timeline, prompt, reader)
+
+    def predict(
+        self,
+        record: Record,
+        sampling: Sampling,
+        *,
+        joint: bool = False,
+        threshold: float | None = None,
+        watch: Callable[[Any, Timeline], Iterator[Features]] | None = None,
+    ) -> list[dict[str, Any]]:
+        """The rows of `predictions.jsonl`. A choice whose evidence is labelled is also asked when."""
+        assert record.video is not None
+        try:
+            video = self.encode_features(record.video, sampling, partial(watch or self._watch, record.video_path))
+        except InputError as error:
+            raise InputError(f"video {record.key}: {error}") from error
+        ask = partial(video.ask, joint=joint, threshold=threshold, top_k=_RANKED_SPANS)
+        rows = {result.id: result.to_json() for result in ask([lettered(question) for question in record.questions])}
+        if evidence := [dataclasses.replace(q, options=(), answer_index=None) for q in record.questions if q.options and q.spans]:
+            for result in ask(evidence):
+                rows[result.id]["interval"] = result.to_json()["interval"]
+        bulky = ("query", "options", "logits", "probabilities")
+        return [{name: value for name, value in row.items() if name not in bulky} for row in rows.values()]
+
+    def _watch(self, path: str | Path, timeline: Timeline) -> Iterator[Features]:
+        return watch(self.module, self.params["vision"], path, timeline)
+
+    def _require_memory(self, tokens: int) -> None:
+        """The keys and values are all that grows with the video. They may take three quarters of what is free."""
+        text, placement = self.compiled.text, self.compiled.memory_shardings.keys
+        shard = placement.shard_shape((text.periods, 1, 1, text.num_key_value_heads, text.head_dim))
+        token_bytes = 2 * math.prod(shard) * jax.numpy.dtype(self.module.dtype).itemsize
+        used = self.compiled.mesh.devices.flat[0].memory_stats()
+        free = used["bytes_limit"] - used["bytes_in_use"] if used else psutil.virtual_memory().available
+        if (needed := capacity_for(tokens) * token_bytes) > 0.75 * free:
+            fitting = [size for size in (2**power - 2**12 for power in range(14, 20)) if capacity_for(size) * token_bytes <= 0.75 * free]
+            advice = f"give --context {fitting[-1]} or less" if fitting else "use a smaller model or a larger device"
+            raise InputError(f"{tokens:,} tokens need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free: {advice}")
+
+
+def read_weights(folder: Path, description: Description, target: Params) -> Params:
+    """A run's best checkpoint, or published weights as they are stored."""
+    if folder_kind(folder) != RUN:
+        return read_published(folder, description, target)
+    from grounding_core.training.checkpoints import best_checkpoint, restore_tree
+
+    return restore_tree(best_checkpoint(folder), target)
+
+
+def load(name: str | Path = RELEASED_MODEL, *, dtype: DTypeName | None = None) -> Model:
+    """A hub name, an exported folder or a run. It computes in bfloat16 on accelerators and in float32 on a CPU."""
+    folder = model_folder(name)
+    description = Description.of(folder)
+    if not description.has_head:
+        raise InputError(f"{name}: is a plain Qwen3.5 with no decision head; train it first with videojev-finetune")
+    target = place(parameter_shapes(description.config), inference_mesh())
+    return Model(description, read_weights(folder, description, target), dtype)

@@ -1,0 +1,100 @@
+"""Attention through each platform's fused kernel where it applies, and blockwise elsewhere.
+
+The devices that share a sequence's tokens share its heads here, so that each has whole sequences to work on.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from grounding_core.layers import map_heads, contract
+from jevjax.backbones.blockwise import Keys, Queries, Ranges, attend_blockwise, merge
+from jevjax.backbones.per_device import mesh_axes, per_device, share_count
+
+_HEADS = ("batch", None, "heads")
+_cudnn = partial(jax.nn.dot_product_attention, scale=1.0, implementation="cudnn")
+
+
+class Earlier(NamedTuple):
+    """Cached keys and values, of which every query sees one range before its own."""
+
+    keys: Keys
+    values: Keys
+    range: Int[Array, "2"]
+
+
+def causal_attention(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, earlier: Earlier | None) -> Queries:
+    """The queries come scaled. As many queries as keys are the keys' own tokens, each seeing up to itself."""
+    cuts = {"batch": mesh_axes("batch", len(queries)), "heads": mesh_axes("whole_heads", queries.shape[2])}
+    # Every device needs the key heads of its own query heads.
+    copies = math.lcm(keys.shape[2], share_count(cuts["heads"])) // keys.shape[2]
+    if earlier and copies > 1:
+        cuts["heads"], copies = mesh_axes("whole_heads", keys.shape[2]), 1
+    inputs = [_HEADS, _HEADS, _HEADS, ("batch",), *([_HEADS, _HEADS, ()] if earlier else [])]
+    keys, values = (jnp.repeat(x, copies, axis=2) for x in (keys, values))
+    return per_device(_causal, cuts, inputs, [_HEADS])(queries, keys, values, ranges, *earlier or ())[0]
+
+
+def full_attention(queries: Queries, keys: Keys, values: Keys) -> Queries:
+    """Every query sees every key, over the few thousand patches of a picture. The queries come scaled."""
+    if _has_cudnn(queries):
+        return _cudnn(queries, keys, values)
+
+    def attend(queries: Array, keys: Array, values: Array) -> Array:
+        scores = contract("bqd,bkd->bqk", queries, keys, jnp.float32)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        summed = contract("bqk,bkd->bqd", weights.astype(values.dtype), values)
+        return (summed / weights.sum(-1, keepdims=True)).astype(values.dtype)
+
+    return jnp.moveaxis(map_heads(attend, *(jnp.moveaxis(x, 2, 0) for x in (queries, keys, values))), 0, 2)
+
+
+def _causal(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, *cached: Any) -> tuple[Queries]:
+    earlier = Earlier(*cached) if cached else None
+    attend = partial(attend_blockwise, block=256 if jax.default_backend() == "cpu" else 2048)
+
+    def blockwise() -> Queries:
+        own = attend(queries, keys, values, ranges)
+        if earlier is None:
+            return own[0]
+        return merge(own, attend(queries, earlier.keys, earlier.values, jnp.where(ranges[..., 1:], earlier.range, 0)))
+
+    if queries.shape[1] == keys.shape[1]:
+        if jax.default_backend() == "tpu" and earlier is None and keys.shape[1] % 128 == 0:
+            return (splash_attention(queries, keys, values, ranges),)
+        if _has_cudnn(queries):
+            # JAX's interface to cuDNN takes neither packed sequences nor a float32 denominator to merge by.
+            plain = (ranges[..., 0] == 0).all() & (earlier is None or earlier.range[0] == earlier.range[1])
+            return (jax.lax.cond(plain, lambda: _cudnn(queries, keys, values, is_causal=True), blockwise),)
+    return (blockwise(),)
+
+
+def _has_cudnn(queries: Queries) -> bool:
+    """Heads wider than 128, as Qwen3.5's are, need Hopper."""
+    if jax.default_backend() != "gpu" or queries.dtype != jnp.bfloat16 or queries.shape[-1] % 8:
+        return False
+    generation = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return queries.shape[-1] <= {"8": 128, "9": 256, "10": 128, "12": 128}.get(generation, 0)
+
+
+def splash_attention(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, interpret: bool = False) -> Queries:
+    """The TPU's kernel, for whole packed sequences."""
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    _, length, heads, _ = queries.shape
+    block = math.gcd(length, 512)
+    forward = dict.fromkeys(("block_q", "block_kv", "block_kv_compute"), block)
+    backward = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"), block)
+    kernel: Callable = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([splash.CausalMask((length, length))] * heads),
+        block_sizes=splash.BlockSizes(**forward, **backward),
+        interpret=interpret,
+    )
+    segments = jnp.where(ranges[..., 1], ranges[..., 0], -1)
+    heads_first = (x.swapaxes(1, 2) for x in (queries, keys, values))
+    return jax.vmap(kernel)(*heads_first, splash.SegmentIds(segments, segments)).swapaxes(1, 2)

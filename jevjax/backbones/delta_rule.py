@@ -1,0 +1,86 @@
+"""The gated delta rule, a chunk of tokens at a time.
+
+Token by token it is S ← αS + β·k(v − αSᵀk)ᵀ and o = Sᵀq. Within a chunk, the values u = β(v − αSᵀk) that get written
+depend on one another linearly, so one triangular inverse gives them all, and the rest is matrix products.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange, repeat
+from jaxtyping import Array, Bool, Float
+
+from grounding_core.layers import contract
+from jevjax.backbones.per_device import mesh_axes, per_device
+
+CHUNK = 64
+"""Tokens. Each of the sequences that are packed into a row starts at a multiple of it."""
+
+Tokens = Float[Array, "batch length heads width"]
+Gates = Float[Array, "batch length heads"]
+State = Float[Array, "batch heads key_width value_width"]
+
+
+def delta_rule(
+    queries: Tokens,
+    keys: Tokens,
+    values: Tokens,
+    log_decay: Gates,
+    beta: Gates,
+    starts: Bool[Array, "batch chunks"],
+    initial: State,
+) -> tuple[Tokens, State]:
+    """The outputs and the last state. A chunk that `starts` a sequence goes on from `initial`.
+
+    Queries and keys may have fewer heads than the values. A token with a `log_decay` and `beta` of zero is passed over.
+    """
+    cuts = {"batch": mesh_axes("batch", len(keys)), "heads": mesh_axes("whole_heads", keys.shape[2])}
+    tokens, state = ("batch", None, "heads"), ("batch", "heads")
+    kernel = per_device(_chunked, cuts, [*[tokens] * 5, ("batch",), state], [tokens, state])
+    return kernel(queries, keys, values, log_decay, beta, starts, initial)
+
+
+def _chunked(
+    queries: Tokens, keys: Tokens, values: Tokens, log_decay: Gates, beta: Gates, starts: Array, initial: State
+) -> tuple[Tokens, State]:
+    dtype = values.dtype
+    chunks = partial(rearrange, pattern="b (n c) h ... -> n b h c ...", c=CHUNK)
+    to_value_heads = partial(repeat, pattern="n b h ... -> n b (h g) ...", g=values.shape[2] // keys.shape[2])
+    queries, keys, values, beta = map(chunks, (queries, keys, values, beta))
+    decay = jnp.cumsum(chunks(log_decay), axis=-1)
+
+    causal = jnp.tri(CHUNK, dtype=bool)
+    fading = jnp.exp(jnp.where(causal, decay[..., :, None] - decay[..., None, :], -jnp.inf))
+    reads = to_value_heads(contract("...id,...jd->...ij", queries, keys, jnp.float32)) * fading
+    overlaps = to_value_heads(contract("...id,...jd->...ij", keys, keys, jnp.float32)) * fading * beta[..., None]
+    writes = _unit_lower_inverse(overlaps) * beta[..., None, :]
+
+    def step(state: State, chunk: tuple[Array, ...]) -> tuple[State, Array]:
+        queries, keys, values, reads, writes, decay, start = chunk
+        state = jnp.where(start[:, None, None, None], initial, state)
+        since_start, until_end = jnp.exp(decay)[..., None], jnp.exp(decay[..., -1:] - decay)[..., None]
+        recalled = since_start * contract("bhck,bhkv->bhcv", keys, state, jnp.float32)
+        written = contract("bhij,bhjv->bhiv", writes, values - recalled, jnp.float32)
+        output = since_start * contract("bhck,bhkv->bhcv", queries, state, jnp.float32)
+        output += contract("bhij,bhjv->bhiv", reads, written, jnp.float32)
+        added = contract("bhck,bhcv->bhkv", keys, until_end * written, jnp.float32)
+        return since_start[:, :, -1:] * state + added, output.astype(dtype)
+
+    inputs = *map(to_value_heads, (queries, keys)), values, reads.astype(dtype), writes.astype(dtype), decay, starts.T
+    state, outputs = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), initial, inputs)
+    return rearrange(outputs, "n b h c v -> b (n c) h v"), state
+
+
+@jax.custom_jvp
+def _unit_lower_inverse(matrix: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
+    """(I + A)⁻¹ for the part A of `matrix` below its diagonal."""
+    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape)
+    return jax.lax.linalg.triangular_solve(matrix, identity, left_side=True, lower=True, unit_diagonal=True)
+
+
+@_unit_lower_inverse.defjvp
+def _inverse_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Two products with the inverse, where JAX's own rule would solve again."""
+    inverse, product = _unit_lower_inverse(*primals), partial(contract, "...ij,...jk->...ik")
+    return inverse, -product(product(inverse, jnp.tril(tangents[0], -1)), inverse)

@@ -1,0 +1,155 @@
+"""All that a model is besides its weights, read from an official checkpoint, a plain Qwen3.5 folder or a run."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from grounding_core.configs import parse_config, read_tokenizer
+from grounding_core.errors import InputError
+from grounding_core.folders import folder_kind, write_json, write_text
+from grounding_core.hub import read_json
+from grounding_core.records import VideoInfo
+from jevjax.model import DecoderConfig, VideoJevConfig
+from jevjax.prompt import DECIDE, OPTION_END, Prompter
+from jevjax.settings import Sampling
+from jevjax.timeline import Timeline
+
+RUN = "VideoJev run"
+_PLAIN_TYPES = ("qwen3_5", "qwen3_5_moe")
+_SAMPLING = "sampling.json"
+"""Ours alone: how a model that was trained here saw its videos."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """Files are read when they are first needed, so that planning a run takes only `config.json`."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, folder: Path) -> "Description":
+        description = cls(folder / "model" if folder_kind(folder) == RUN else folder)
+        if not (description.folder / "config.json").exists():
+            raise InputError(f"{folder}: not a model's folder: it has no config.json")
+        found = description._stored.get("model_type") or description._stored.get("kind")
+        if found not in ("videojev", *_PLAIN_TYPES):
+            raise InputError(f"{folder}: is a {found or 'folder of another kind'}, not a VideoJev or Qwen3.5 model")
+        return description
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        return read_json(self.folder / "config.json")
+
+    @property
+    def has_head(self) -> bool:
+        return self._stored["model_type"] == "videojev"
+
+    @cached_property
+    def config(self) -> VideoJevConfig:
+        values = self._stored if self.has_head else {"backbone_config": self._stored}
+        return parse_config(VideoJevConfig, values, self.folder / "config.json")
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        path = self.folder / _SAMPLING
+        return parse_config(Sampling, read_json(path), path) if path.exists() else Sampling()
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = read_tokenizer(self.folder / "tokenizer.json")
+        if not self.has_head:
+            # Qwen lists some control tokens only here, and the readout tokens' ids come after theirs.
+            listed = self._tokenizer_config.get("added_tokens_decoder", {})
+            tokenizer.add_tokens([AddedToken(**listed[id]) for id in sorted(listed, key=int)])
+            tokenizer.add_special_tokens([DECIDE, OPTION_END])
+        embedded = self.config.backbone_config.text_config.vocab_size
+        if tokenizer.get_vocab_size() > embedded:
+            raise InputError(f"{self.folder}: has {tokenizer.get_vocab_size()} tokens, but embeddings for {embedded}")
+        return tokenizer
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        try:
+            return Prompter(self.tokenizer, self._chat_template)
+        except InputError as error:
+            raise InputError(f"{self.folder}: {str(error).removeprefix(f'{self.folder}: ')}") from error
+
+    def timeline(self, video: VideoInfo, sampling: Sampling) -> Timeline:
+        processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
+        return Timeline.of(video, sampling, processor.size.shortest_edge)
+
+    def require_length(self, tokens: int) -> None:
+        limit = self.config.backbone_config.text_config.max_position_embeddings
+        if tokens > limit:
+            raise InputError(
+                f"the video and its question make {tokens:,} tokens, and the model takes {limit:,}: "
+                "lower --context or --max-frames, or shorten the question"
+            )
+
+    def write(self, folder: Path, sampling: Sampling) -> None:
+        """In the official layout."""
+        write_json(folder / "config.json", self._stored if self.has_head else self._new_config())
+        write_json(folder / "processor_config.json", self._processor)
+        write_text(folder / "tokenizer.json", [self.tokenizer.to_str(pretty=True)])
+        write_json(folder / "tokenizer_config.json", self._tokenizer_config if self.has_head else self._new_tokenizer_config())
+        write_text(folder / "chat_template.jinja", [self._chat_template])
+        if sampling != Sampling():
+            write_json(folder / _SAMPLING, dataclasses.asdict(sampling))
+
+    def _new_config(self) -> dict[str, Any]:
+        return {
+            "architectures": ["VideoJevForVideoUnderstanding"],
+            "model_type": "videojev",
+            "backbone_config": self._stored,
+            "decide_token_id": self.tokenizer.token_to_id(DECIDE),
+            "option_end_token_id": self.tokenizer.token_to_id(OPTION_END),
+            "decoder": dataclasses.asdict(DecoderConfig()),
+            "head_dim": self.config.head_dim,
+            "head_logit_scale": self.config.head_logit_scale,
+            "dtype": "bfloat16",
+            "tie_word_embeddings": False,
+        }
+
+    def _new_tokenizer_config(self) -> dict[str, Any]:
+        elsewhere = ("added_tokens_decoder", "additional_special_tokens", "chat_template", "extra_special_tokens")
+        kept = {name: value for name, value in self._tokenizer_config.items() if name not in elsewhere}
+        return kept | {"extra_special_tokens": [DECIDE, OPTION_END]}
+
+    @cached_property
+    def _tokenizer_config(self) -> dict[str, Any]:
+        return read_json(self.folder / "tokenizer_config.json")
+
+    @cached_property
+    def _chat_template(self) -> str:
+        return (self.folder / "chat_template.jinja").read_text(encoding="utf-8")
+
+    @cached_property
+    def _processor(self) -> dict[str, Any]:
+        """Qwen's folders keep the parts in files of their own."""
+        if self.has_head or (self.folder / "processor_config.json").exists():
+            return read_json(self.folder / "processor_config.json")
+        return {
+            "image_processor": read_json(self.folder / "preprocessor_config.json"),
+            "video_processor": read_json(self.folder / "video_preprocessor_config.json"),
+            "processor_class": "Qwen3VLProcessor",
+        }
+
+
+@dataclass(frozen=True)
+class _Size:
+    shortest_edge: int
+
+
+@dataclass(frozen=True)
+class _VideoProcessor:
+    size: _Size
+    image_mean: tuple[float, ...]
+    image_std: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if {*self.image_mean, *self.image_std} != {0.5}:
+            raise ValueError("the video processor's image_mean and image_std must be 0.5")

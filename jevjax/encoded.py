@@ -1,0 +1,90 @@
+"""A video that the model has watched, ready for questions."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from grounding_core.errors import InputError
+from grounding_core.padding import bucket, pad_to
+from grounding_core.questions import bare_options, check_question, lettered_options
+from grounding_core.records import Question
+from grounding_core.settings import require_between
+from jevjax.prompt import Prompt
+from jevjax.reader import Reader
+from jevjax.results import Choice, Grounding, PerCandidate, choice_result, grounding_results
+from jevjax.rows import deciders
+from jevjax.settings import Sampling
+from jevjax.timeline import Timeline
+
+if TYPE_CHECKING:
+    from jevjax.api import Model
+
+
+def check_request(questions: Sequence[Question], threshold: float | None, top_k: int) -> None:
+    """All that can be refused before a model is loaded."""
+    if not questions:
+        raise InputError("there are no questions")
+    for question in questions:
+        check_question(question)
+    if repeated := [id for id, count in Counter(question.id for question in questions).items() if count > 1]:
+        raise InputError(f"more than one question has the id {repeated[0]}")
+    require_between(1e-6, 1 - 1e-6, threshold=threshold)
+    require_between(1, 1024, top_k=top_k)
+
+
+def lettered(question: Question) -> Question:
+    """With its options as the released models saw them in training."""
+    return dataclasses.replace(question, options=lettered_options(question.options))
+
+
+class EncodedVideo:
+    """Each question costs only its own tokens."""
+
+    def __init__(self, model: "Model", sampling: Sampling, timeline: Timeline, prompt: Prompt, reader: Reader) -> None:
+        self.sampling, self.timeline = sampling, timeline
+        self._model, self._prompt, self._reader = model, prompt, reader
+
+    def ground(self, query: str, *, threshold: float | None = None, top_k: int = 1) -> Grounding:
+        """When does it happen? A lower `threshold` than the checkpoint's, usually 0.25, gives longer spans."""
+        return cast(Grounding, self.ask([Question("0", query)], threshold=threshold, top_k=top_k)[0])
+
+    def choose(self, query: str, options: Sequence[str]) -> Choice:
+        """Which option is right? The options are lettered for the model, and come back as they were given."""
+        if isinstance(options, str) or not options:
+            raise InputError("a choice question needs a list of at least two options")
+        question = Question("0", query, options=tuple(options))
+        check_question(question)
+        asked = lettered(dataclasses.replace(question, options=bare_options(options)))
+        return choice_result(question, self.ask([asked])[0].logits, self.timeline)
+
+    def ask(
+        self, questions: Sequence[Question], *, joint: bool = False, threshold: float | None = None, top_k: int = 1
+    ) -> list[Grounding | Choice]:
+        """Many questions at once, with options exactly as written. If `joint`, later ones see the earlier ones."""
+        check_request(questions, threshold, top_k)
+        logits = dict(zip((question.id for question in questions), self._logits(questions, joint), strict=True))
+        decoder, grounded = self._model.description.config.decoder, [q for q in questions if q.task == "grounding"]
+        spans = iter(
+            grounding_results(
+                grounded, [logits[q.id] for q in grounded], self.timeline, threshold or decoder.threshold, decoder.smooth, top_k
+            )
+        )
+        return [choice_result(q, logits[q.id], self.timeline) if q.options else next(spans) for q in questions]
+
+    def _logits(self, questions: Sequence[Question], joint: bool) -> list[PerCandidate]:
+        model, video = self._model, self._prompt
+        groups = model.description.prompter.groups(questions, self.timeline, video, self.sampling.context if joint else 0)
+        prompts = [Prompt.join(group) for group in groups]
+        model.description.require_length(len(video) + max(map(len, prompts)))
+        states = np.concatenate(self._reader.read_each(prompts))
+
+        counts = [len(question.options or self.timeline.centres) for question in questions]
+        slots = bucket(len(states), 256)
+        scores = model.compiled.score(model.params["head"], pad_to(states, slots), pad_to(deciders(counts), slots))
+        logits = [part[:-1] for part in np.split(np.asarray(scores), np.cumsum(np.add(counts, 1)))[:-1]]
+        if not all(np.isfinite(part).all() for part in logits):
+            raise InputError("the model gives non-finite scores: its weights are damaged")
+        return logits

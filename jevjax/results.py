@@ -1,0 +1,123 @@
+"""What asking a video gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from grounding_core.padding import bucket, pad_to
+from grounding_core.records import Question, Span
+from jevjax.decoder import Run, cell_gains, repair, top_runs
+from jevjax.timeline import Timeline
+
+PerCandidate = Float[np.ndarray, " candidates"]
+
+
+class ScoredSpan(NamedTuple):
+    start: float
+    end: float
+    score: float
+    """The sum of its cells' logits over the threshold's."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    id: str
+    query: str
+    confidence: float
+    """The chosen option's probability, or the mean probability of the interval's cells."""
+    probabilities: PerCandidate = field(repr=False)
+    logits: PerCandidate = field(repr=False)
+    timeline: Timeline = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        timeline = fields.pop("timeline")
+        return {"id": self.id, "task": type(self).__name__.lower(), **fields, "fps": timeline.fps, "frame_size": timeline.size}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Grounding(Result):
+    """When something happens. Each cell of `timeline.bounds` has a logit and a probability."""
+
+    interval: Span
+    raw_interval: Span = field(repr=False)
+    """Before its ends are rounded to whole seconds."""
+    found: bool
+    """Whether any cell passes the threshold. If none does, `interval` is the one that comes nearest."""
+    spans: tuple[ScoredSpan, ...] = field(repr=False)
+    """`interval`, and then up to `top_k` − 1 more that pass the threshold. They do not overlap."""
+    threshold: float = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Choice(Result):
+    """Which option is right."""
+
+    answer: str
+    answer_index: int
+    options: tuple[str, ...] = field(repr=False)
+
+
+def choice_result(question: Question, logits: PerCandidate, timeline: Timeline) -> Choice:
+    best, weights = int(logits.argmax()), np.exp(logits - logits.max())
+    return Choice(
+        id=question.id,
+        query=question.query,
+        confidence=float(1 / weights.sum()),
+        probabilities=weights / weights.sum(),
+        logits=logits,
+        timeline=timeline,
+        answer=question.options[best],
+        answer_index=best,
+        options=question.options,
+    )
+
+
+@jax.jit(static_argnums=(3, 4))
+def _decode(
+    logits: Float[Array, "questions cells"], mask: Bool[Array, "questions cells"], threshold: float, smooth: int, top_k: int
+) -> tuple[Array, Array, Run]:
+    gains = cell_gains(logits, mask, threshold, smooth)
+    return jax.nn.sigmoid(logits), gains, top_runs(gains, mask, top_k)
+
+
+def grounding_results(
+    questions: Sequence[Question], logits: Sequence[PerCandidate], timeline: Timeline, threshold: float, smooth: int, top_k: int
+) -> list[Grounding]:
+    if not questions:
+        return []
+    bounds, cells = timeline.bounds, len(timeline.bounds)
+    shape = bucket(len(questions), 16), bucket(cells, 1024)
+    padded, mask = pad_to(np.stack(logits), *shape), pad_to(np.ones((len(questions), cells), bool), *shape)
+    probabilities, gains, runs = jax.device_get(_decode(padded, mask, threshold, smooth, min(top_k, shape[1])))
+
+    def result(index: int) -> Grounding:
+        firsts, lasts, scores = (column[index].tolist() for column in runs)
+        raw = [(float(bounds[first, 0]), float(bounds[last, 1])) for first, last in zip(firsts, lasts, strict=True)]
+        spans: list[ScoredSpan] = []
+        for interval, score in zip(raw, scores, strict=True):
+            if spans and score <= 0:
+                break
+            start, end = repair(interval, gains[index, :cells], bounds)
+            # Only a span of under a second, once it is widened, can run into a better one.
+            if all(end <= better.start or better.end <= start for better in spans):
+                spans.append(ScoredSpan(start, end, score))
+        return Grounding(
+            id=questions[index].id,
+            query=questions[index].query,
+            confidence=float(probabilities[index, firsts[0] : lasts[0] + 1].mean()),
+            probabilities=probabilities[index, :cells],
+            logits=logits[index],
+            timeline=timeline,
+            interval=(spans[0].start, spans[0].end),
+            raw_interval=raw[0],
+            found=scores[0] > 0,
+            spans=tuple(spans),
+            threshold=threshold,
+        )
+
+    return [result(index) for index in range(len(questions))]
