@@ -57,10 +57,7 @@ def find_subtitles(path: Path) -> Path:
 
 def read_subtitles(path: Path | str) -> tuple[Cue, ...]:
     """The cues of SRT, VTT, ASS or JSON subtitles, or of a video's text track, sorted by start; at least one."""
-    if is_video(path):
-        raw = _track_cues(path)
-    else:
-        raw = parse_subtitles(read_text(path, MAX_MEGABYTES), path)
+    raw = _track_cues(path) if is_video(path) else parse_subtitles(read_text(path, MAX_MEGABYTES), path)
     try:
         cues = tidy_cues(_unrolled(raw), path)
     except InputError as error:
