@@ -5,6 +5,7 @@ from pathlib import Path
 
 from grounding_core.datasets import Dataset, DataSettings, Media
 from grounding_core.errors import InputError
+from grounding_core.paths import locate
 from grounding_core.protocol import Protocol
 from grounding_core.records import Record
 
@@ -29,6 +30,12 @@ def load(
     return prepare(settings, source, labels, media)
 
 
+def fetch(settings: DataSettings, splits: Sequence[str] | None) -> None:
+    """See `grounding_core.datasets.fetch_dataset`."""
+    if settings.data_dir is None and (source := find_source(settings.data)):
+        source.read(None, splits)
+
+
 def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[list[Record], Protocol]:
     """See `grounding_core.datasets.read_labels`."""
     if source := find_source(labels):
@@ -48,6 +55,6 @@ def protocol_of(data: str) -> Protocol:
 
 
 def _own_file(data: str) -> Path:
-    if not Path(data).is_file():
+    if not locate(data).is_file():
         raise InputError(f"{data}: neither a file nor one of the datasets {', '.join(NAMES)}")
-    return Path(data)
+    return locate(data)

@@ -1,7 +1,6 @@
 """Opens the files that a model will need, so that their faults show before it loads."""
 
 import dataclasses
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from grounding_core.errors import InputError
 from grounding_core.media.features import read_features
 from grounding_core.media.subtitles import read_subtitles
 from grounding_core.media.video import probe_video
+from grounding_core.paths import file_digest, locate
 from grounding_core.records import Record
 
 
@@ -27,27 +27,22 @@ def needed_files(record: Record, media: Media) -> list[Path]:
         paths = [record.video_path]
     else:
         paths = [None if record.cues else record.subtitles_path or record.video_path, record.features_path]
-    return [Path(path) for path in paths if path]
+    return [locate(path) for path in paths if path]
 
 
 def inspect(record: Record, media: Media) -> Inspected:
     if media == "video":
         if not record.video_path:
             raise InputError(f"{record.key}: has no video_path, and this model watches the video")
-        video = Path(record.video_path)
-        return Inspected(dataclasses.replace(record, video=probe_video(video)), _file_digest(video))
+        video = locate(record.video_path)
+        return Inspected(dataclasses.replace(record, video=probe_video(video)), file_digest(video))
     if not record.cues:
         subtitles = record.subtitles_path or record.video_path
         if not subtitles:
             raise InputError(f"{record.key}: has no subtitles_path, and this model reads subtitles")
-        record = dataclasses.replace(record, cues=read_subtitles(Path(subtitles)))
+        record = dataclasses.replace(record, cues=read_subtitles(locate(subtitles)))
     if not record.features_path:
         return Inspected(record, "")
-    features = Path(record.features_path)
+    features = locate(record.features_path)
     width = read_features(features).shape[1]
-    return Inspected(record, _file_digest(features), width)
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return Inspected(record, file_digest(features), width)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grounding_core.datasets import ALL_LINES
+from grounding_core.errors import InputError
 from grounding_core.jsonl import read_records
 from grounding_core.records import Record
 
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 VIDEOS_PER_HELD_OUT = 10
 HOLD_OUT_SEED = 0
+_SPLITS = ("train", "validation", "test")
 
 
 def read_labels(path: Path) -> list[Record]:
@@ -29,6 +31,11 @@ def read_splits(
     if wanted and ALL_LINES in wanted:
         return {ALL_LINES: read_labels(path)}
     named = read_records(path)
+    if unused := sorted(name for name in named if name and name not in (*_SPLITS, *(wanted or ()))):
+        fault = f"{path}: the split {' and '.join(map(repr, unused))} is none of {', '.join(_SPLITS)}"
+        if wanted is None:
+            raise InputError(f"{fault}, so its lines would go unused")
+        logger.warning("%s, and is left out", fault)
     splits = {split: records for split, records in named.items() if split is not None}
     if None in named:
         splits["train"] = _merged([splits.get("train", []), named[None]])

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from grounding_core.cache import files_fingerprint
 from grounding_core.datasets import Dataset, DataSettings, Media
 from grounding_core.errors import InputError
+from grounding_core.paths import exists
 from grounding_core.protocol import Protocol
 from grounding_core.records import Record
 
@@ -62,7 +63,7 @@ def _without_missing(labels: Splits, media: Media) -> tuple[Splits, list[str]]:
     missing: list[str] = []
     for split, records in labels.items():
         for record in records:
-            if absent := [str(path) for path in needed_files(record, media) if not os.access(path, os.F_OK)]:
+            if absent := [str(path) for path in needed_files(record, media) if not exists(path)]:
                 missing += absent
             else:
                 present.setdefault(split, []).append(record)

@@ -1,6 +1,5 @@
 """What a dataset's file declares, and how its label files are found and read."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from filelock import FileLock
 
 from grounding_core.cache import cache_folder
 from grounding_core.errors import InputError
+from grounding_core.paths import absolute, is_remote, joined
 from grounding_core.protocol import Protocol
 from grounding_core.records import Record
 
@@ -45,21 +45,21 @@ class Source:
             folder /= self.preferred_subfolder
         files = {split: self.splits[split] for split in choose_splits(self.folder, self.splits, wanted)}
         self._provide(folder, [name for names in files.values() for name in names])
-        return {split: self.read_labels(_joined(folder, names[0])) for split, names in files.items()}
+        return {split: self.read_labels(joined(folder, names[0])) for split, names in files.items()}
 
     def read_with_media(self, data_dir: Path | None, wanted: Sequence[str] | None) -> dict[str, list[Record]]:
         return with_media_paths(self.read(data_dir, wanted), self._folder_in(data_dir))
 
     def _folder_in(self, data_dir: Path | None) -> Path:
-        return (data_dir or cache_folder("downloads")).expanduser().absolute() / self.folder
+        return absolute(data_dir or cache_folder("downloads")) / self.folder
 
     def _provide(self, folder: Path, names: Sequence[str]) -> None:
         with FileLock(cache_folder("locks") / self.folder):
-            missing = [name for name in dict.fromkeys(names) if not _joined(folder, name).exists()]
+            missing = [name for name in dict.fromkeys(names) if not joined(folder, name).exists()]
             if not missing:
                 return
             complaint = f"{folder} lacks {', '.join(missing)}"
-            if self.fetch is None:
+            if self.fetch is None or is_remote(folder):
                 raise InputError(f"{complaint}. {self.instructions}")
             try:
                 self.fetch(folder, missing)
@@ -72,8 +72,3 @@ def choose_splits(name: str, available: Collection[str], wanted: Sequence[str] |
     if not chosen:
         raise InputError(f"{name}: has no split {' or '.join(wanted or ())}, only {', '.join(available)}")
     return chosen
-
-
-def _joined(folder: Path, name: str) -> Path:
-    """Follows `..` but no links: a linked file's neighbours lie beside the link."""
-    return Path(os.path.normpath(folder / name))

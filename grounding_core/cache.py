@@ -7,6 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
+from grounding_core.paths import resolved, size_and_stamp
+
 
 def cache_folder(name: str) -> Path:
     """A folder under `$JEVJAX_CACHE`, or else under the user's cache folder."""
@@ -19,6 +21,5 @@ def files_fingerprint(paths: Iterable[Path]) -> str:
     """Changes when one of the files is moved or rewritten, without reading them."""
     digest = hashlib.sha256()
     for path in paths:
-        status = path.stat()
-        digest.update(repr((str(path.resolve()), status.st_size, status.st_mtime_ns)).encode())
+        digest.update(repr((str(resolved(path)), *size_and_stamp(path))).encode())
     return digest.hexdigest()[:16]

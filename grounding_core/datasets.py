@@ -59,6 +59,11 @@ def load_dataset(
     return _builders().load(settings, media, splits, validation, hold_out)
 
 
+def fetch_dataset(settings: DataSettings, splits: Sequence[str] | None) -> None:
+    """Downloads or generates on this host what a named dataset keeps in the cache."""
+    _builders().fetch(settings, splits)
+
+
 def read_labels(labels: str, split: str | None = None, data_dir: Path | None = None) -> tuple[list[Record], Protocol]:
     """Labels alone, with no media, and how they are scored.
 

@@ -10,6 +10,7 @@ from typing import Any
 from grounding_core.errors import InputError
 from grounding_core.jsonl import read_json_lines
 from grounding_core.media.text import read_text
+from grounding_core.paths import local_file
 
 Entries = Iterator[tuple[str, Any]]
 
@@ -64,7 +65,8 @@ def _parquet(path: Path) -> Entries:
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
+        with local_file(path) as file:
+            rows = pyarrow.parquet.read_table(file).to_pylist()
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{path}: cannot be read as a Parquet file") from error
     return ((f"{path}: row {number}", row) for number, row in enumerate(rows, 1))

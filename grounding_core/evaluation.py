@@ -2,28 +2,26 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from grounding_core.cache import files_fingerprint
-from grounding_core.datasets import ALL_LINES, Dataset, Media, dataset_protocol, load_dataset
-from grounding_core.folders import SAVED, claim, require_kind, write_json, write_text
-from grounding_core.hub import model_folder
+from grounding_core.datasets import ALL_LINES, Dataset, Media, dataset_protocol
+from grounding_core.folders import SAVED, require_kind, write_json, write_text
+from grounding_core.hosts import is_first_host, join_hosts, on_first_host
+from grounding_core.hub import model_folder, origin
 from grounding_core.metrics import baseline_predictions, compute_metrics
-from grounding_core.records import Record
+from grounding_core.paths import locate
 from grounding_core.settings import Evaluation
+from grounding_core.sharing import shared_claim, shared_dataset
 from grounding_core.training.task import Predictor
+from grounding_core.workers import Copyable, Row, predict_each
 
-Row = dict[str, Any]
 _KIND = "evaluation"
 _JOURNAL = "journal.jsonl"
-
-
-def predict_all(predictor: Predictor, records: Sequence[Record], name: str) -> list[Row]:
-    return [row for record in tqdm(records, desc=name, unit="video", leave=False) for row in predictor(record)]
+_JOURNAL_SECONDS = 10
 
 
 def write_results(folder: Path, dataset: Dataset, predictions: Mapping[str, Sequence[Row]]) -> dict[str, Row]:
@@ -49,33 +47,31 @@ def _split_metrics(dataset: Dataset, split: str, rows: Sequence[Row]) -> Row:
 
 
 def run_evaluation(
-    settings: Evaluation, media: Media, applied: Mapping[str, Any], load: Callable[[Path], Predictor]
+    settings: Evaluation, media: Media, applied: Mapping[str, Any], load: Callable[[Path], Copyable | Predictor]
 ) -> dict[str, Row]:
     """Evaluates one split, with the model's `applied` settings on record.
 
-    Each video's rows go to a journal at once, from which a rerun resumes.
+    Finished videos go to a journal, from which a rerun resumes.
     """
-    out = settings.out
-    require_kind(out, _KIND)
+    out = locate(settings.out)
+    join_hosts(settings.hosts)
+    on_first_host(lambda: require_kind(out, _KIND))
     split = settings.split or dataset_protocol(settings.data).split or ALL_LINES
-    dataset = load_dataset(settings, media, splits=[split], hold_out=True)
+    dataset = shared_dataset(settings, media, splits=[split])
     folder = model_folder(settings.model)
     config = dataclasses.asdict(settings) | {
         **applied,
+        "out": out,
         "split": split,
         "protocol": dataclasses.asdict(dataset.protocol),
         "data_content": dataset.fingerprint,
-        "model_files": files_fingerprint(_weight_files(folder)),
+        "model_files": files_fingerprint(_weight_files(origin(folder))),
     }
-    with claim(out, _KIND, config, work=_JOURNAL, free=("out", "model", "data", "data_dir")):
-        records, finished = dataset.splits[split], _read_journal(out / _JOURNAL)
-        if remaining := range(len(finished), len(records)):
-            predictor = load(folder)
-            for index in tqdm(remaining, split, len(records), initial=len(finished), unit="video"):
-                finished.append(predictor(records[index]))
-                with (out / _JOURNAL).open("a", encoding="utf-8") as journal:
-                    journal.write(json.dumps(finished[-1]) + "\n")
-        return write_results(out, dataset, {split: [row for rows in finished for row in rows]})
+    with shared_claim(out, _KIND, config, work=_JOURNAL, free=("out", "model", "data", "data_dir", "hosts")):
+        records, finished = dataset.splits[split], on_first_host(lambda: _read_journal(out / _JOURNAL))
+        if len(finished) < len(records):
+            _extend_journal(out / _JOURNAL, finished, predict_each(load(folder), records, split, len(finished)))
+        return on_first_host(lambda: write_results(out, dataset, {split: [row for rows in finished for row in rows]}))
 
 
 def _weight_files(model: Path) -> list[Path]:
@@ -83,9 +79,22 @@ def _weight_files(model: Path) -> list[Path]:
 
 
 def _read_journal(path: Path) -> list[list[Row]]:
-    if not path.exists():
-        return []
-    # An interruption can leave the last line unfinished.
-    lines = [line for line in path.read_text(encoding="utf-8").splitlines(keepends=True) if line.endswith("\n")]
-    write_text(path, lines)
-    return [json.loads(line) for line in lines]
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+def _extend_journal(path: Path, finished: list[list[Row]], more: Iterable[list[Row]]) -> None:
+    """The file is written anew every few seconds, as a bucket's files cannot be appended to."""
+
+    def write() -> float:
+        if finished and is_first_host():
+            write_text(path, (json.dumps(rows) + "\n" for rows in finished))
+        return time.monotonic()
+
+    written_at = time.monotonic()
+    try:
+        for rows in more:
+            finished.append(rows)
+            if time.monotonic() - written_at >= _JOURNAL_SECONDS:
+                written_at = write()
+    finally:
+        write()

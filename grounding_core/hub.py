@@ -1,4 +1,4 @@
-"""Finding a model's files, on disk, in a bucket or on the Hugging Face hub. Its Python files are never fetched or run."""
+"""Finding a model's files, on disk, in a bucket or on the Hugging Face hub. Its Python files are never run."""
 
 import json
 import logging

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from grounding_core.errors import InputError
 from grounding_core.media.text import read_text
+from grounding_core.paths import joined, locate, resolved
 from grounding_core.question_line import QuestionLine
 from grounding_core.questions import bare_options, question_faults
 from grounding_core.records import Question, Record
@@ -45,7 +46,7 @@ def read_questions(path: Path) -> list[Question]:
 def read_records(path: Path) -> dict[str | None, list[Record]]:
     """Labelled questions by split (None where a line names none), a record a video. No media file is opened."""
     faults = _Faults(path)
-    videos = _Videos(Path(path).parent.resolve(), faults.add)
+    videos = _Videos(resolved(locate(path).parent), faults.add)
     lines = _question_lines(path, faults.add, labelled=True)
     rows = [(line.split, videos.add(number, line), question) for number, line, question in lines]
     faults.raise_any(found_questions=bool(rows))
@@ -81,7 +82,7 @@ class _Videos:
         self.fields: dict[str, dict[str, Any]] = defaultdict(dict)
         self.named: set[str] = set()
         self.report = report
-        self.absolute = cache(lambda name: os.path.normpath(folder / name))
+        self.absolute = cache(lambda name: str(joined(folder, name)))
         # A key is relative to the file, so that the held-out videos stay the same when the folder moves.
         self.key_of = cache(lambda name: Path(os.path.relpath(self.absolute(name), folder)).as_posix())
 
@@ -106,12 +107,12 @@ class _Videos:
     def join_unnamed(self) -> dict[str, str]:
         """Maps keys worked out from paths to the stated key with those paths, lest one video lie in two splits."""
         owners = {item: key for key in sorted(self.named) for item in self.fields[key].items()}
-        joined = {}
+        proper = {}
         for key in self.fields.keys() - self.named:
             keys = {owners.get(item) for item in self.fields[key].items() if item[0] in _PATH_FIELDS}
             if len(keys) == 1 and (owner := keys.pop()):
-                joined[key] = owner
-        return joined
+                proper[key] = owner
+        return proper
 
 
 def _json_lines(path: Path, report: Report) -> Iterator[tuple[int, Any]]:

@@ -5,6 +5,7 @@ in its input's type, whatever type its weights are stored in.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -64,6 +65,10 @@ def stacked(layer: type[nn.Module], count: int, *, remat: bool = False, in_axes:
     )
 
 
+class LinearWeight(nn.LogicallyPartitioned):
+    """Marks, among a model's parameter shapes, the weights that can take an adapter."""
+
+
 class Linear(nn.Module):
     width: int
     axes: Axes = (None, None)
@@ -73,7 +78,10 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch width"]:
-        y = contract("...i,oi->...o", x, weight(self, "weight", self.init_weight, (self.width, x.shape[-1]), self.axes))
+        shape, project = (self.width, x.shape[-1]), partial(contract, "...i,oi->...o")
+        y = project(x, self.param("weight", lambda key: LinearWeight(self.init_weight(key, shape), self.axes)))
+        if self.has_variable("params", "lora_a"):
+            y += project(project(x, self.get_variable("params", "lora_a")), self.get_variable("params", "lora_b"))
         if self.use_bias:
             y += weight(self, "bias", nn.initializers.zeros, (self.width,), self.axes[:1]).astype(y.dtype)
         return y

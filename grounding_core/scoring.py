@@ -7,6 +7,7 @@ from grounding_core.datasets import dataset_protocol, read_labels
 from grounding_core.entries import read_entries
 from grounding_core.errors import InputError
 from grounding_core.metrics import compute_metrics
+from grounding_core.paths import locate
 from grounding_core.predictions import parse_prediction
 
 
@@ -19,7 +20,7 @@ def score_files(
     """
     rows = read_predictions(predictions)
     named = list(dict.fromkeys(str(row["split"]) for row in rows if row.get("split")))
-    if named and not split and not Path(labels).is_file():
+    if named and not split and not locate(labels).is_file():
         split = named[0] if len(named) == 1 else dataset_protocol(labels).split
     if split:
         rows = [row for row in rows if (row.get("split") or split) == split]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from grounding_core.chips import ChipName
 from grounding_core.datasets import DataSettings
 from grounding_core.errors import InputError
 
@@ -31,9 +32,62 @@ class MeshSettings:
     """Devices that share the tokens of each sequence. They also shard the weights."""
     experts: int = 1
     """Devices that share a mixture's experts. They also shard the batch and the other weights."""
+    shrink: bool = False
+    """Take these sizes as upper limits, and lower them until they divide the devices at hand."""
 
     def __post_init__(self) -> None:
-        require_between(1, math.inf, **vars(self))
+        require_between(1, math.inf, **self.sizes)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """In the order in which they get their devices when there are too few."""
+        return {"sequence": self.sequence, "experts": self.experts, "tensor": self.tensor, "replicas": self.replicas}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostSettings:
+    """Several hosts that run this same command. Without these, nothing distributed is started."""
+
+    auto: bool = False
+    """Let JAX find the other hosts: on TPU VMs, and under Slurm or Open MPI."""
+    coordinator: str | None = None
+    """The first host, as ADDRESS:PORT."""
+    count: int | None = None
+    index: int | None = None
+    """This host's number, from 0."""
+
+    def __post_init__(self) -> None:
+        given = [value is not None for value in (self.coordinator, self.count, self.index)]
+        if any(given) and not all(given) and not self.auto:
+            raise InputError("hosts.coordinator, hosts.count and hosts.index go together")
+        if self.coordinator is not None and not self.coordinator.partition(":")[2].rpartition(":")[2].isdigit():
+            raise InputError(f"hosts.coordinator must be ADDRESS:PORT, not {self.coordinator}")
+        require_between(1, math.inf, **{"hosts.count": self.count})
+        require_between(0, (self.count or math.inf) - 1, **{"hosts.index": self.index})
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraSettings:
+    """Low-rank adapters that train in place of the pre-trained weights. A run loads with them merged in."""
+
+    rank: int = 0
+    """Zero trains the weights themselves."""
+    learning_rate: float = 2e-4
+
+    def __post_init__(self) -> None:
+        require_between(0, math.inf, **{"lora.rank": self.rank})
+        require_between(1e-12, math.inf, **{"lora.learning_rate": self.learning_rate})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """What --plan plans for. Training uses the devices that it finds."""
+
+    devices: int = 1
+    chip: ChipName = "h100"
+
+    def __post_init__(self) -> None:
+        require_between(1, math.inf, **{"hardware.devices": self.devices})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +139,14 @@ class Recipe(DataSettings):
     """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU. Weights train in float32."""
     training: TrainingSettings
     mesh: MeshSettings = field(default_factory=MeshSettings)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    hosts: HostSettings = field(default_factory=HostSettings)
+    plan: bool = False
+    """Do not train: print the memory a device and the FLOPs a step. Needs only the model's config.json."""
+    hardware: Hardware = field(default_factory=Hardware)
 
     def train(self) -> dict[str, dict[str, Any]]:
-        """Trains or resumes, then evaluates the best checkpoint. Returns the content of `metrics.json`."""
+        """Trains or resumes, then evaluates the best checkpoint. Returns `metrics.json`'s content; a plan has none."""
         raise NotImplementedError
 
 
@@ -103,3 +162,4 @@ class Evaluation(DataSettings):
     """By default the split that the benchmark reports, or all the lines of a JSONL."""
     dtype: DTypeName | None = None
     """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU."""
+    hosts: HostSettings = field(default_factory=HostSettings)

@@ -1,7 +1,7 @@
-"""Opens a local video file, and refuses one that is cut short or is no video."""
+"""Opens a video file, and refuses one that is cut short or is no video."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from av.video.stream import VideoStream
 
 from grounding_core.errors import InputError
 from grounding_core.media.files import reading
+from grounding_core.paths import is_remote, locate, size_and_stamp
 
 # Left to itself, FFmpeg follows playlists and renders text files as video. Audio is let in to be refused as such.
 _OPTIONS = {
@@ -28,19 +29,13 @@ _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 @contextmanager
 def open_video(path: Path | str) -> Iterator[VideoStream]:
     """The file's main video stream. FFmpeg's errors inside the block become errors that name the file."""
-    with reading(path), Path(path).open("rb") as file:
-        head, size = file.read(256), Path(path).stat().st_size
+    with reading(path), locate(path).open("rb") as file:
+        head, size = file.read(256), size_and_stamp(path)[0]
     if not head:
         raise InputError(f"{path}: the file is empty")
     if _declared_size(head) > size:
         raise _truncated(path)
-    try:
-        container = av.open(f"file:{Path(path).absolute()}", container_options=_OPTIONS, **_ANY_TAGS)
-    except av.FFmpegError as error:
-        if head[4:8] == b"ftyp":
-            raise InputError(f"{path}: truncated or damaged: its index cannot be read") from error
-        raise InputError(f"{path}: not a video in a supported format (MP4, MOV, MKV, WebM, AVI, TS)") from error
-    with container:
+    with _demuxed(path, head) as container:
         stream = _main_stream(container, path)
         if _ends_early(stream, size):
             raise _truncated(path)
@@ -48,6 +43,20 @@ def open_video(path: Path | str) -> Iterator[VideoStream]:
             yield stream
         except av.FFmpegError as error:
             raise InputError(f"{path}: damaged, and cannot be decoded: {error.strerror}") from error
+
+
+@contextmanager
+def _demuxed(path: Path | str, head: bytes) -> Iterator[InputContainer]:
+    """A bucket's file is streamed through Python, as FFmpeg itself is kept off the network."""
+    with locate(path).open("rb") if is_remote(path) else nullcontext(f"file:{Path(path).absolute()}") as source:
+        try:
+            container = av.open(source, "r", container_options=_OPTIONS, **_ANY_TAGS)
+        except av.FFmpegError as error:
+            if head[4:8] == b"ftyp":
+                raise InputError(f"{path}: truncated or damaged: its index cannot be read") from error
+            raise InputError(f"{path}: not a video in a supported format (MP4, MOV, MKV, WebM, AVI, TS)") from error
+        with container:
+            yield container
 
 
 def read_packets(stream: VideoStream, path: Path | str) -> Iterator[Packet]:

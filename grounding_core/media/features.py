@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from grounding_core.errors import InputError
 from grounding_core.media.files import reading
+from grounding_core.paths import local_file
 
 MAX_VALUES = 2**29
 """2 GiB of float32: six days of I3D."""
@@ -14,10 +15,10 @@ MAX_VALUES = 2**29
 
 def read_features(path: Path | str, width: int | None = None) -> Float[np.ndarray, "seconds width"]:
     """A .npy file of one vector a second, as float32."""
-    with reading(path):
+    with reading(path), local_file(path) as file:
         try:
             # A memory map cannot unpickle, and shows the shape before anything is read.
-            stored = np.lib.format.open_memmap(path, mode="r")
+            stored = np.lib.format.open_memmap(file, mode="r")
         except ValueError as error:
             raise InputError(f"{path}: not a complete .npy file of numbers; write it with numpy.save") from error
     if stored.dtype.kind not in "fiu":

@@ -1,14 +1,24 @@
 """A run's Orbax checkpoints: written atomically in the background, and pruned to the best and the last."""
 
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import orbax.checkpoint as ocp
+from flax.traverse_util import flatten_dict
+from jax.sharding import NamedSharding, PartitionSpec
 from orbax.checkpoint import checkpoint_managers
 
 from grounding_core.errors import InputError
 from grounding_core.folders import SAVED
+from grounding_core.hub import origin
 from grounding_core.layers import Params
+from grounding_core.lora import LORA, merged
+from grounding_core.paths import absolute
 from grounding_core.training.step import TrainState
 
 
@@ -21,11 +31,20 @@ def _score(metrics: dict[str, float]) -> float:
     return metrics["score"]
 
 
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Reading needs no meeting with the other hosts."""
+    return ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(" [")[0][:300]
+
+
 class Checkpoints:
     """Each is named after the number of steps taken."""
 
     def __init__(self, run: Path, *, read_only: bool = False) -> None:
-        self._folder = run.absolute() / "checkpoints"
+        self._folder = run / "checkpoints"
         best = checkpoint_managers.BestN(get_metric_fn=_score, n=1, keep_checkpoints_without_metrics=False)
         options = ocp.CheckpointManagerOptions(
             best_fn=_score,
@@ -33,45 +52,65 @@ class Checkpoints:
             read_only=read_only,
             create=not read_only,
             cleanup_tmp_directories=not read_only,
+            multiprocessing_options=_alone() if read_only else ocp.options.MultiprocessingOptions(),
         )
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._manager = ocp.CheckpointManager(absolute(self._folder), options=options)
 
     @property
     def last(self) -> int:
         """Zero before the first save."""
+        self._wait()
         return self._manager.latest_step() or 0
 
     @property
     def best(self) -> int:
         """By validation score, or the last where nothing was validated."""
-        self._manager.wait_until_finished()
+        self._wait()
         return self._manager.best_step() or self.last
 
     def save(self, step: int, state: TrainState, validation: Validation | None) -> None:
+        """Returns once the state has left the devices. A failure to write it shows in the next call."""
         items = ocp.args.Composite(
             params=ocp.args.StandardSave(state.params),
             optimizer=ocp.args.StandardSave(state.optimizer),
             validation=ocp.args.JsonSave({"predictions": validation and validation.predictions}),
         )
-        self._manager.save(step, args=items, metrics=validation and {"score": validation.score}, force=True)
+        with self._saving():
+            self._manager.save(step, args=items, metrics=validation and {"score": validation.score}, force=True)
 
     def predictions(self, step: int) -> list[dict[str, Any]] | None:
         """Those of the validation split, if this step was validated."""
-        self._manager.wait_until_finished()
+        self._wait()
         restored = self._manager.restore(step, args=ocp.args.Composite(validation=ocp.args.JsonRestore()))
         return restored["validation"]["predictions"]
 
     def restore(self, step: int, item: str, target: Any) -> Any:
         """The `params` or the `optimizer` state, with the types and shardings of `target`."""
-        self._manager.wait_until_finished()
-        return restore_tree(self._folder / str(step) / item, target)
+        self._wait()
+        with _reading(self._folder / str(step) / item) as checkpointer:
+            return checkpointer.restore(absolute(self._folder / str(step) / item), target)
 
     def close(self) -> None:
-        self._manager.close()
+        with self._saving():
+            self._manager.close()
+
+    def _wait(self) -> None:
+        with self._saving():
+            self._manager.wait_until_finished()
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore raises `ValueError` for a full disk.
+            raise InputError(
+                f"{self._folder}: could not save; earlier checkpoints are kept: {_cause(error)}"
+            ) from error
 
 
 def best_checkpoint(run: Path) -> Path:
     """Where the run's best weights are."""
+    run = origin(run)
     step = Checkpoints(run, read_only=True).best if any(run.glob(SAVED)) else 0
     if not step:
         raise InputError(f"{run}: this run has no checkpoint yet")
@@ -79,14 +118,41 @@ def best_checkpoint(run: Path) -> Path:
 
 
 def save_tree(path: Path, tree: Params) -> None:
+    """Weights that this host holds, without a part for any other host."""
+    if jax.process_count() > 1:
+        # Orbax refuses one host's own arrays, and silently skips NumPy's on all hosts but the first.
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(1, spawn, _use_cpu) as lone_process:
+            return lone_process.submit(save_tree, path, jax.device_get(tree)).result()
     with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(path.absolute(), tree)
+        checkpointer.save(absolute(path), tree)
 
 
-def restore_tree(path: Path, target: Any) -> Any:
+def _use_cpu() -> None:
+    jax.config.update("jax_platforms", "cpu")
+
+
+def restore_tree(path: Path, target: Params) -> Params:
+    """Plain weights with the types and shardings of `target`: a LoRA run's adapters are merged in."""
+    with _reading(path) as checkpointer:
+        if (stored := checkpointer.metadata(absolute(path)).item_metadata) is None:
+            raise ValueError("its files are missing or damaged")
+        # Left to Orbax, a wrong shape fails in the middle of many reads, and each of them prints a traceback.
+        shapes = {name: leaf.shape for name, leaf in flatten_dict(stored.tree, sep=".").items()}
+        for name, leaf in flatten_dict(target, sep=".").items():
+            if shapes.get(name) != leaf.shape:
+                raise ValueError(f"{name} has shape {shapes.get(name)}, where the config needs {leaf.shape}")
+        if (adapters := stored.tree.get(LORA)) is None:
+            return checkpointer.restore(absolute(path), target)
+        whole = NamedSharding(jax.tree.leaves(target)[0].sharding.mesh, PartitionSpec())
+        adapters = jax.tree.map(lambda saved: jax.ShapeDtypeStruct(saved.shape, saved.dtype, sharding=whole), adapters)
+        return merged(checkpointer.restore(absolute(path), {**target, LORA: adapters}))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
     try:
-        with ocp.StandardCheckpointer() as checkpointer:
-            return checkpointer.restore(path.absolute(), target)
+        with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
+            yield checkpointer
     except Exception as error:  # Orbax raises plain `Exception` for damaged files.
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"{path}: not a readable checkpoint of this model: {cause}") from error
+        raise InputError(f"{path}: not a readable checkpoint of this model: {_cause(error)}") from error

@@ -1,26 +1,36 @@
 """A whole run: from a recipe to a folder with checkpoints, predictions and metrics."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from jax.sharding import Mesh
 
-from grounding_core.datasets import Dataset, Media, load_dataset
+from grounding_core.datasets import Dataset, Media
 from grounding_core.errors import InputError
-from grounding_core.evaluation import predict_all, write_results
-from grounding_core.folders import SAVED, claim, require_kind
+from grounding_core.evaluation import write_results
+from grounding_core.folders import SAVED, require_kind
+from grounding_core.hosts import join_hosts, on_first_host
+from grounding_core.paths import locate, resolved, staged
 from grounding_core.settings import Recipe
-from grounding_core.sharding import make_mesh
+from grounding_core.sharding import describe_mesh, make_mesh, shard_count
+from grounding_core.sharing import shared_claim, shared_dataset
+from grounding_core.training.adapted import AdaptedTask
+from grounding_core.training.budget import budget_report
 from grounding_core.training.checkpoints import Checkpoints
+from grounding_core.training.curves import open_curves
 from grounding_core.training.loop import Trainer
 from grounding_core.training.task import Task
+from grounding_core.workers import predict_all
+
+_log = logging.getLogger(__name__)
 
 # These leave the result as it is. The data is compared by its content, wherever it lies.
 _FREE = (
-    *("summary", "out", "data", "data_dir", "validation", "test", "mesh"),
+    *("summary", "out", "data", "data_dir", "validation", "test", "mesh", "hosts", "hardware"),
     *("training.microbatch_size", "training.remat", "training.save_minutes"),
 )
 
@@ -28,30 +38,55 @@ _FREE = (
 def run_training(
     settings: Recipe, kind: str, media: Media, make_task: Callable[[Dataset], Task]
 ) -> dict[str, dict[str, Any]]:
-    """`Recipe.train` for a model that needs `media`, and whose run folders are of this `kind`."""
+    """`Recipe.train` for a model that needs `media`, and whose run folders are of this `kind`.
+
+    Under `--plan` the dataset has no splits, and the task must be made without weights or a tokenizer.
+    """
+    if settings.plan:
+        print(budget_report(_adapted(make_task(Dataset({}, "")), settings), settings))
+        return {}
     if not settings.data:
         raise InputError("this recipe trains on your own questions: add --data FILE.jsonl")
-    out = settings.out
-    if Path(settings.model).resolve().is_relative_to(out.resolve()):
+    out = locate(settings.out)
+    if resolved(settings.model).is_relative_to(resolved(out)):
         raise InputError(f"{out}: holds the model that training starts from; choose another --out")
-    require_kind(out, kind)
+    join_hosts(settings.hosts)
+    on_first_host(lambda: require_kind(out, kind))
     mesh = make_mesh(settings.mesh)
-    dataset = load_dataset(settings, media, validation=settings.validation, hold_out=True)
+    dataset = shared_dataset(settings, media, validation=settings.validation)
     if "train" not in dataset.splits:
         raise InputError(f"{settings.data}: has no train split, only {', '.join(dataset.splits)}")
-    task = make_task(dataset)
+    task = _adapted(make_task(dataset), settings)
 
-    config = dataclasses.asdict(settings) | {"data_content": dataset.fingerprint}
-    with claim(out, kind, config, work=SAVED, free=_FREE):
-        if not any(out.glob(SAVED)):
-            (out / "model").mkdir(exist_ok=True)
-            task.describe(out / "model")
-        with closing(Checkpoints(out)) as checkpoints, SummaryWriter(str(out / "tensorboard")) as curves:
-            predictor = task.predictor(Trainer(task, dataset, settings.training, mesh, checkpoints, curves).fit())
+    config = dataclasses.asdict(settings) | {"out": out, "data_content": dataset.fingerprint}
+    with shared_claim(out, kind, config, work=SAVED, free=_FREE):
+        on_first_host(lambda: _describe(task, out))
+        _announce(mesh, settings.training.batch_size)
+        with closing(Checkpoints(out)) as checkpoints, open_curves(out / "tensorboard", checkpoints.last) as curves:
+            best = Trainer(task, dataset, settings.training, mesh, checkpoints, curves, settings.dtype).fit()
             validated = checkpoints.predictions(checkpoints.best)
         predictions = {"validation": validated} if validated else {}
         if settings.test and "test" in dataset.splits:
-            predictions["test"] = predict_all(predictor, dataset.splits["test"], "test")
-        return write_results(
-            out, dataset, predictions or {"train": predict_all(predictor, dataset.splits["train"], "train")}
+            predictions["test"] = predict_all(best, dataset.splits["test"], "test")
+        predictions = predictions or {"train": predict_all(best, dataset.splits["train"], "train")}
+        return on_first_host(lambda: write_results(out, dataset, predictions))
+
+
+def _adapted(task: Task, settings: Recipe) -> Task:
+    return AdaptedTask(task, settings.lora, settings.training.seed) if settings.lora.rank else task
+
+
+def _describe(task: Task, out: Path) -> None:
+    if not any(out.glob(SAVED)):
+        with staged(out / "model") as folder:
+            task.describe(folder)
+
+
+def _announce(mesh: Mesh, batch_size: int) -> None:
+    if mesh.size > 1:
+        _log.info("Mesh: %s.", describe_mesh(mesh))
+    if (shards := shard_count(mesh, "batch")) > batch_size:
+        _log.warning(
+            "A batch of %d leaves some of its %d shards with padding: raise --training.batch_size or --mesh.tensor.",
+            *(batch_size, shards),
         )

@@ -1,7 +1,8 @@
 """One optimizer step over a mesh: gradients are summed over microbatches of any shapes, then applied once."""
 
+import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ from jaxtyping import Array, Float
 
 from grounding_core.layers import Params
 from grounding_core.padding import Arrays
-from grounding_core.settings import TrainingSettings
-from grounding_core.sharding import sharded_activations, sharding_of, shardings
-from grounding_core.training.task import Batch, Loss, Stage
+from grounding_core.settings import DTypeName, TrainingSettings
+from grounding_core.sharding import narrowed, place, shard_count, sharded_activations, sharding_of, shardings
+from grounding_core.training.costs import count_flops
+from grounding_core.training.task import Batch, Loss, RowShapes, Stage, Task
 
 Scalars = dict[str, Float[Array, ""]]
 
@@ -26,6 +28,19 @@ class TrainState(NamedTuple):
     @property
     def params(self) -> Params:
         return {**self.frozen, **self.trainable}
+
+
+def training_target(task: Task, mesh: Mesh, dtype: DTypeName | None) -> Params:
+    """The parameters' shapes and shardings. A group that no stage trains needs no float32 master weights."""
+    trained = {group for stage in task.stages for group in stage.learning_rates}
+    shapes = task.parameter_shapes()
+    return place({group: tree if group in trained else narrowed(tree, dtype) for group, tree in shapes.items()}, mesh)
+
+
+def microbatch_rows(mesh: Mesh, microbatch_size: int, batch_size: int) -> int:
+    """Over all devices."""
+    shards = shard_count(mesh, "batch")
+    return shards * min(microbatch_size, math.ceil(batch_size / shards))
 
 
 def schedule(settings: TrainingSettings, steps: int) -> optax.Schedule:
@@ -56,7 +71,7 @@ class TrainStep:
     """The compiled step of one stage. `target` holds the parameters' shapes and shardings."""
 
     def __init__(self, stage: Stage, optimizer: optax.GradientTransformation, target: Params, mesh: Mesh) -> None:
-        self._stage, self._optimizer, self._mesh = stage, optimizer, mesh
+        self._stage, self._optimizer, self._mesh, self._target = stage, optimizer, mesh, target
         trainable, _ = self._split(target)
         whole, weights = sharding_of(mesh, (), ()), shardings(trainable)
         moments = optax.tree_map_params(
@@ -66,16 +81,32 @@ class TrainStep:
             weights,
             transform_non_params=lambda _: whole,
         )
+        self._flops: dict[tuple[tuple[int, ...], ...], float] = {}
         self._start = jax.jit(optimizer.init, out_shardings=moments)
         self._zeros = jax.jit(optax.tree.zeros_like, out_shardings=weights)
         self.accumulate = jax.jit(self._accumulate, out_shardings=(weights, whole), donate_argnums=0)
-        self._update = jax.jit(self._apply, out_shardings=(weights, moments, whole), donate_argnums=(0, 1))
+        self.update = jax.jit(self._apply, out_shardings=(weights, moments, whole), donate_argnums=(0, 1))
 
     def start(self, params: Params) -> TrainState:
         trainable, frozen = self._split(params)
         return TrainState(trainable, frozen, self._start(trainable))
 
-    def gradients(self, state: TrainState, microbatches: Iterable[Arrays]) -> tuple[Params, Loss]:
+    def accumulate_shapes(self, row: RowShapes, rows: int) -> tuple[Any, ...]:
+        """The arguments with which to trace or lower `accumulate`."""
+        trainable, frozen = self._split(self._target)
+        placement = sharding_of(self._mesh, ("batch",), (rows,))
+        batch = {name: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype, sharding=placement) for name, x in row.items()}
+        return trainable, trainable, frozen, batch
+
+    def flops(self, batch: Batch) -> float:
+        """Those of a microbatch as it is computed: with its padding, and with what `remat` computes twice."""
+        shapes = tuple(array.shape for array in batch.values())
+        if shapes not in self._flops:
+            trainable, frozen = self._split(self._target)
+            self._flops[shapes] = count_flops(self.accumulate.trace(trainable, trainable, frozen, batch).jaxpr.jaxpr)
+        return self._flops[shapes]
+
+    def gradients(self, state: TrainState, microbatches: Iterable[Arrays | Batch]) -> tuple[Params, Loss]:
         """The summed loss and its gradient."""
         summed, total = self._zeros(state.trainable), None
         for arrays in microbatches:
@@ -85,10 +116,10 @@ class TrainStep:
         assert total is not None
         return summed, total
 
-    def __call__(self, state: TrainState, microbatches: Iterable[Arrays]) -> tuple[TrainState, Scalars]:
+    def __call__(self, state: TrainState, microbatches: Iterable[Arrays | Batch]) -> tuple[TrainState, Scalars]:
         """Uses up the state's trainable weights and its optimizer state."""
         summed, loss = self.gradients(state, microbatches)
-        trainable, optimizer, scalars = self._update(state.trainable, state.optimizer, summed, loss)
+        trainable, optimizer, scalars = self.update(state.trainable, state.optimizer, summed, loss)
         return TrainState(trainable, state.frozen, optimizer), scalars
 
     def _split(self, params: Params) -> tuple[Params, Params]:
@@ -111,7 +142,11 @@ class TrainStep:
         updates, optimizer = self._optimizer.update(gradient, optimizer, trainable)
         trainable = optax.apply_updates(trainable, updates)
         norms = {"gradient_norm": optax.tree.norm(gradient), "weight_norm": optax.tree.norm(trainable)}
-        return trainable, optimizer, means | norms
+        return (
+            trainable,
+            optimizer,
+            means | norms | optax.tree.cast({"tokens": loss.tokens, "loop_flops": loss.loop_flops}, "float32"),
+        )
 
 
 _add = jax.jit(optax.tree.add)

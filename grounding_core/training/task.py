@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from grounding_core.layers import Params
 from grounding_core.padding import Arrays
 from grounding_core.records import Record
 
 Batch = Mapping[str, Array]
+RowShapes = Mapping[str, np.ndarray | jax.ShapeDtypeStruct]
 Predictor = Callable[[Record], list[dict[str, Any]]]
 """Gives a row of `predictions.jsonl` for each of a record's questions."""
 
@@ -24,6 +26,10 @@ class Loss(NamedTuple):
     count: Float[Array, ""]
     parts: dict[str, Float[Array, ""]]
     """The unweighted terms, for the curves."""
+    tokens: Int[Array, ""] | int = 0
+    """Without padding, for the logged speed."""
+    loop_flops: Float[Array, ""] | float = 0.0
+    """The step's FLOPs in loops whose length depends on the data. All others are counted from its shapes."""
 
 
 class Packing(NamedTuple):
@@ -47,6 +53,8 @@ class Stage:
     videos: tuple[float, float] = (0.0, 1.0)
     """The part of the shuffled training videos that it sees."""
     packing: Packing | None = None
+    input_groups: tuple[str, ...] = ()
+    """The frozen groups that `Task.arrays` computes with. It gets them whole, on one of its host's devices."""
 
 
 class Example(NamedTuple):
@@ -65,7 +73,7 @@ class Task(Protocol):
         """`eval_shape` of the model's `init`, with the logical axes."""
 
     def initial_parameters(self, target: Params) -> Params:
-        """The weights to start from, with the shapes, types and shardings of `target`."""
+        """The weights to start from, with the shapes and shardings of `target`. The trainer casts them."""
 
     def describe(self, folder: Path) -> None:
         """Writes all that loading the trained model needs besides its weights."""
@@ -76,4 +84,11 @@ class Task(Protocol):
     def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
         """One row of a batch, in which zero is padding. Several threads call this at once."""
 
-    def predictor(self, params: Params) -> Predictor: ...
+    def longest_row(self, stage: Stage) -> RowShapes:
+        """The shapes and types of the largest row that the recipe is meant for, from which `--plan` works.
+
+        Only what `Loss.loop_flops` is computed from needs its values.
+        """
+
+    def predictor(self, params: Params) -> Predictor:
+        """`params` lie on some of this host's devices. Several predictors may run at once, a thread each."""
