@@ -18,12 +18,15 @@ from grounding_core.layers import Params
 from grounding_core.records import Record, VideoInfo
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, place
+from grounding_core.training.task import Predictor
+from grounding_core.workers import Copyable
 from jevjax.checkpoint import read_published
 from jevjax.compiled import compiled_for
 from jevjax.description import RUN, Description
-from jevjax.encoded import EncodedVideo, lettered
+from jevjax.encoded import EncodedVideo
 from jevjax.model import VideoJev, parameter_shapes
 from jevjax.reader import Reader, capacity_for
+from jevjax.requests import lettered
 from jevjax.settings import RELEASED_MODEL, Sampling
 from jevjax.timeline import Timeline
 from jevjax.watching import Features, watch
@@ -36,7 +39,7 @@ class Model:
     """Says when something happens in a video, and which answer about it is right."""
 
     def __init__(self, description: Description, params: Params, dtype: DTypeName | None = None) -> None:
-        self.description, self.params = description, params
+        self.description, self.params, self._dtype = description, params, dtype
         self.module = VideoJev(description.config, compute_dtype(dtype))
         self.compiled = compiled_for(self.module, params)
 
@@ -79,11 +82,22 @@ class Model:
             raise InputError(f"video {record.key}: {error}") from error
         ask = partial(video.ask, joint=joint, threshold=threshold, top_k=_RANKED_SPANS)
         rows = {result.id: result.to_json() for result in ask([lettered(question) for question in record.questions])}
-        if evidence := [dataclasses.replace(q, options=(), answer_index=None) for q in record.questions if q.options and q.spans]:
+        if evidence := [
+            dataclasses.replace(q, options=(), answer_index=None) for q in record.questions if q.options and q.spans
+        ]:
             for result in ask(evidence):
                 rows[result.id]["interval"] = result.to_json()["interval"]
         bulky = ("query", "options", "logits", "probabilities")
         return [{name: value for name, value in row.items() if name not in bulky} for row in rows.values()]
+
+    def copyable(self, sampling: Sampling, **options: Any) -> Copyable:
+        """`predict` for evaluation on all devices."""
+        description, dtype = self.description, self._dtype
+
+        def predictor(params: Params) -> Predictor:
+            return partial(Model(description, params, dtype).predict, sampling=sampling, **options)
+
+        return Copyable(self.params, predictor)
 
     def _watch(self, path: str | Path, timeline: Timeline) -> Iterator[Features]:
         return watch(self.module, self.params["vision"], path, timeline)
@@ -96,9 +110,15 @@ class Model:
         used = self.compiled.mesh.devices.flat[0].memory_stats()
         free = used["bytes_limit"] - used["bytes_in_use"] if used else psutil.virtual_memory().available
         if (needed := capacity_for(tokens) * token_bytes) > 0.75 * free:
-            fitting = [size for size in (2**power - 2**12 for power in range(14, 20)) if capacity_for(size) * token_bytes <= 0.75 * free]
+            fitting = [
+                size
+                for size in (2**power - 2**12 for power in range(14, 20))
+                if capacity_for(size) * token_bytes <= 0.75 * free
+            ]
             advice = f"give --context {fitting[-1]} or less" if fitting else "use a smaller model or a larger device"
-            raise InputError(f"{tokens:,} tokens need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free: {advice}")
+            raise InputError(
+                f"{tokens:,} tokens need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free: {advice}"
+            )
 
 
 def read_weights(folder: Path, description: Description, target: Params) -> Params:

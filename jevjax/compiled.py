@@ -51,7 +51,9 @@ _compiled = cache(Compiled)
 
 def _resize(memory: Memory, capacity: int) -> Memory:
     def resized(x: jax.Array) -> jax.Array:
-        return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, (capacity - x.shape[2]) * (axis == 2), 0) for axis in range(5)])
+        return jax.lax.pad(
+            x, jnp.zeros((), x.dtype), [(0, (capacity - x.shape[2]) * (axis == 2), 0) for axis in range(5)]
+        )
 
     return memory._replace(keys=resized(memory.keys), values=resized(memory.values))
 

@@ -49,7 +49,7 @@ def kadane(gains: PerCell, mask: Mask) -> Run:
 
 
 def top_runs(gains: PerCell, mask: Mask, count: int) -> Run:
-    """The best run, then the best among the cells left, and so on, along a new last axis. With none left, gain is −∞."""
+    """The best run, then the best among the cells left, and so on, along a new last axis. After all, a gain of −∞."""
 
     def take(free: Mask, _: None) -> tuple[Mask, Run]:
         run, places = kadane(gains, free), jnp.arange(gains.shape[-1])

@@ -95,7 +95,9 @@ class Description:
         write_json(folder / "config.json", self._stored if self.has_head else self._new_config())
         write_json(folder / "processor_config.json", self._processor)
         write_text(folder / "tokenizer.json", [self.tokenizer.to_str(pretty=True)])
-        write_json(folder / "tokenizer_config.json", self._tokenizer_config if self.has_head else self._new_tokenizer_config())
+        write_json(
+            folder / "tokenizer_config.json", self._tokenizer_config if self.has_head else self._new_tokenizer_config()
+        )
         write_text(folder / "chat_template.jinja", [self._chat_template])
         if sampling != Sampling():
             write_json(folder / _SAMPLING, dataclasses.asdict(sampling))

@@ -1,7 +1,6 @@
 """A video that the model has watched, ready for questions."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -9,11 +8,11 @@ import numpy as np
 
 from grounding_core.errors import InputError
 from grounding_core.padding import bucket, pad_to
-from grounding_core.questions import bare_options, check_question, lettered_options
+from grounding_core.questions import bare_options, check_question
 from grounding_core.records import Question
-from grounding_core.settings import require_between
 from jevjax.prompt import Prompt
 from jevjax.reader import Reader
+from jevjax.requests import check_request, lettered
 from jevjax.results import Choice, Grounding, PerCandidate, choice_result, grounding_results
 from jevjax.rows import deciders
 from jevjax.settings import Sampling
@@ -21,23 +20,6 @@ from jevjax.timeline import Timeline
 
 if TYPE_CHECKING:
     from jevjax.api import Model
-
-
-def check_request(questions: Sequence[Question], threshold: float | None, top_k: int) -> None:
-    """All that can be refused before a model is loaded."""
-    if not questions:
-        raise InputError("there are no questions")
-    for question in questions:
-        check_question(question)
-    if repeated := [id for id, count in Counter(question.id for question in questions).items() if count > 1]:
-        raise InputError(f"more than one question has the id {repeated[0]}")
-    require_between(1e-6, 1 - 1e-6, threshold=threshold)
-    require_between(1, 1024, top_k=top_k)
-
-
-def lettered(question: Question) -> Question:
-    """With its options as the released models saw them in training."""
-    return dataclasses.replace(question, options=lettered_options(question.options))
 
 
 class EncodedVideo:
@@ -69,14 +51,21 @@ class EncodedVideo:
         decoder, grounded = self._model.description.config.decoder, [q for q in questions if q.task == "grounding"]
         spans = iter(
             grounding_results(
-                grounded, [logits[q.id] for q in grounded], self.timeline, threshold or decoder.threshold, decoder.smooth, top_k
+                grounded,
+                [logits[q.id] for q in grounded],
+                self.timeline,
+                threshold or decoder.threshold,
+                decoder.smooth,
+                top_k,
             )
         )
         return [choice_result(q, logits[q.id], self.timeline) if q.options else next(spans) for q in questions]
 
     def _logits(self, questions: Sequence[Question], joint: bool) -> list[PerCandidate]:
         model, video = self._model, self._prompt
-        groups = model.description.prompter.groups(questions, self.timeline, video, self.sampling.context if joint else 0)
+        groups = model.description.prompter.groups(
+            questions, self.timeline, video, self.sampling.context if joint else 0
+        )
         prompts = [Prompt.join(group) for group in groups]
         model.description.require_length(len(video) + max(map(len, prompts)))
         states = np.concatenate(self._reader.read_each(prompts))

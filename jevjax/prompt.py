@@ -55,14 +55,13 @@ def whole_chunks(length: int) -> int:
 
 class Prompter:
     def __init__(self, tokenizer: Tokenizer, chat_template: str) -> None:
+        """The tokenizer is one that reads special tokens as plain text."""
         self._controls = {token.content: id for id, token in tokenizer.get_added_tokens_decoder().items()}
         for name in (DECIDE, OPTION_END, _VIDEO, _VISION_START, _VISION_END):
             if name not in self._controls:
                 raise InputError(f"the tokenizer has no {name} token")
-        plain = Tokenizer(tokenizer.model)
-        plain.normalizer, plain.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
         # Every video repeats the same few time strings.
-        self._encode = lru_cache(maxsize=2**15)(lambda text: plain.encode(text).ids)
+        self._encode = lru_cache(maxsize=2**15)(lambda text: tokenizer.encode(text, add_special_tokens=False).ids)
         frame = map(self._parse, _template_frame(chat_template))
         self._before_video, self._after_video, self._turn_start, self._turn_end = frame
 
@@ -116,7 +115,8 @@ class Prompter:
     def _ids(self, parts: Iterable[Part]) -> Int[np.ndarray, " length"]:
         ids: list = []
         for kind, run in groupby(parts, type):
-            ids += self._encode("".join(map(str, run))) if kind is str else run
+            alike = list(run)
+            ids += self._encode("".join(map(str, alike))) if kind is str else alike
         return np.array(ids, np.int32)
 
 

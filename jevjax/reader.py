@@ -25,7 +25,7 @@ def row_lengths() -> tuple[int, ...]:
 
 
 def capacity_for(tokens: int) -> int:
-    """Of the key and value cache, with room for a last row's padding. Each capacity is compiled anew, so they are few."""
+    """Of the key and value cache, with room for a last row's padding. Each is compiled anew, so they are few."""
     needed = tokens + row_lengths()[-1]
     return next((size for size in (2**14, 2**16) if needed <= size), bucket(needed, per_doubling=2))
 
@@ -77,11 +77,11 @@ class Reader:
 
     def _follow(self, prompts: list[Prompt]) -> list[tuple[jax.Array, int]]:
         """A long prompt takes several rows, whose keys go into the spare capacity after the video's."""
-        if prompts[1:]:
-            pieces = [prompts]
-        else:
-            pieces = [[prompts[0][cut]] for cut in _cuts(len(prompts[0]))]
-        if pieces[1:] and (capacity := capacity_for(int(self._memory.length) + len(prompts[0]))) > self._memory.keys.shape[2]:
+        pieces = [prompts] if prompts[1:] else [[prompts[0][cut]] for cut in _cuts(len(prompts[0]))]
+        if (
+            pieces[1:]
+            and (capacity := capacity_for(int(self._memory.length) + len(prompts[0]))) > self._memory.keys.shape[2]
+        ):
             self._memory = self._compiled.resize(self._memory, capacity)
         memory, results = self._memory, []
         for piece in pieces:

@@ -34,9 +34,17 @@ class Result:
     timeline: Timeline = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        fields = {
+            name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()
+        }
         timeline = fields.pop("timeline")
-        return {"id": self.id, "task": type(self).__name__.lower(), **fields, "fps": timeline.fps, "frame_size": timeline.size}
+        return {
+            "id": self.id,
+            "task": type(self).__name__.lower(),
+            **fields,
+            "fps": timeline.fps,
+            "frame_size": timeline.size,
+        }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,14 +87,23 @@ def choice_result(question: Question, logits: PerCandidate, timeline: Timeline) 
 
 @jax.jit(static_argnums=(3, 4))
 def _decode(
-    logits: Float[Array, "questions cells"], mask: Bool[Array, "questions cells"], threshold: float, smooth: int, top_k: int
+    logits: Float[Array, "questions cells"],
+    mask: Bool[Array, "questions cells"],
+    threshold: float,
+    smooth: int,
+    top_k: int,
 ) -> tuple[Array, Array, Run]:
     gains = cell_gains(logits, mask, threshold, smooth)
     return jax.nn.sigmoid(logits), gains, top_runs(gains, mask, top_k)
 
 
 def grounding_results(
-    questions: Sequence[Question], logits: Sequence[PerCandidate], timeline: Timeline, threshold: float, smooth: int, top_k: int
+    questions: Sequence[Question],
+    logits: Sequence[PerCandidate],
+    timeline: Timeline,
+    threshold: float,
+    smooth: int,
+    top_k: int,
 ) -> list[Grounding]:
     if not questions:
         return []

@@ -32,7 +32,9 @@ class Timeline:
         fps = min(sampling.fps, sampling.max_frames / video.duration)
         times = np.arange(min(math.ceil(video.duration * fps) + 1, sampling.max_frames)) / fps
         times = times[times < video.duration]
-        return cls(times, video.duration, fps, frame_size(len(times), video.height, video.width, sampling, shortest_edge))
+        return cls(
+            times, video.duration, fps, frame_size(len(times), video.height, video.width, sampling, shortest_edge)
+        )
 
     @cached_property
     def pair_times(self) -> Float[np.ndarray, "pairs 2"]:

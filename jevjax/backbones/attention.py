@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from grounding_core.layers import map_heads, contract
+from grounding_core.layers import contract, map_heads
 from jevjax.backbones.blockwise import Keys, Queries, Ranges, attend_blockwise, merge
 from jevjax.backbones.per_device import mesh_axes, per_device, share_count
 
@@ -89,7 +89,9 @@ def splash_attention(queries: Queries, keys: Keys, values: Keys, ranges: Ranges,
     _, length, heads, _ = queries.shape
     block = math.gcd(length, 512)
     forward = dict.fromkeys(("block_q", "block_kv", "block_kv_compute"), block)
-    backward = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"), block)
+    backward = dict.fromkeys(
+        ("block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"), block
+    )
     kernel: Callable = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([splash.CausalMask((length, length))] * heads),
         block_sizes=splash.BlockSizes(**forward, **backward),

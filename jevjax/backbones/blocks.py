@@ -40,4 +40,6 @@ class GatedMLP(nn.Module):
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:
         gate, up = (projection(self.config, self.width, ("mlp", "embed"), name)(x) for name in ("gate_proj", "up_proj"))
-        return projection(self.config, x.shape[-1], ("embed", "mlp"), "down_proj")(spread(jax.nn.silu(gate) * up, "mlp"))
+        return projection(self.config, x.shape[-1], ("embed", "mlp"), "down_proj")(
+            spread(jax.nn.silu(gate) * up, "mlp")
+        )

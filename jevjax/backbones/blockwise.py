@@ -71,7 +71,9 @@ def _attend(queries: Array, keys: Keys, values: Keys, ranges: Array, size: int) 
             scores = jnp.where(_seen(ranges, index, size), scores, -jnp.inf)
             new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
             weights, fade = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-            added = contract("bhqk,bhkd->bhqd", weights.astype(values.dtype), _key_block(values, index, size), "float32")
+            added = contract(
+                "bhqk,bhkd->bhqd", weights.astype(values.dtype), _key_block(values, index, size), "float32"
+            )
             return fade * summed + added, fade * total + weights.sum(-1, keepdims=True), new_peak
 
         zeros = jnp.zeros(queries.shape, jnp.float32)

@@ -77,7 +77,9 @@ def apply_experts(
     precision = jax.lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
 
     def grouped(rows: Array, weights: Array) -> Array:
-        return jnp.where(ours, jax.lax.ragged_dot(jnp.where(ours, rows, 0), weights.swapaxes(1, 2), sizes, precision), 0)
+        return jnp.where(
+            ours, jax.lax.ragged_dot(jnp.where(ours, rows, 0), weights.swapaxes(1, 2), sizes, precision), 0
+        )
 
     gate, up = jnp.split(grouped(x[order // chosen.shape[-1]], gate_up), 2, axis=-1)
     results = grouped(jax.nn.silu(gate) * up, down)[jnp.argsort(order)]

@@ -53,7 +53,11 @@ def empty_memory(config: TextConfig, capacity: int, dtype: DTypeLike, rows: int 
 
 
 def _with_mlp(config: TextConfig, x: Hidden) -> Hidden:
-    mlp = MixtureOfExperts(config, name="mlp") if config.num_experts else GatedMLP(config, config.intermediate_size, name="mlp")
+    mlp = (
+        MixtureOfExperts(config, name="mlp")
+        if config.num_experts
+        else GatedMLP(config, config.intermediate_size, name="mlp")
+    )
     x = spread(x)
     return spread(x + mlp(RMSNorm(config.rms_norm_eps, name="post_attention_layernorm")(x)))
 
@@ -128,11 +132,15 @@ class LanguageModel(nn.Module):
     remat: bool = False
 
     @nn.compact
-    def __call__(self, tokens: Tokens, memory: Memory | None = None) -> tuple[Float[Array, "batch readouts width"], Memory]:
-        """The readouts' final states, and the memory of these tokens. With a `memory`, each sequence of one row follows it."""
+    def __call__(
+        self, tokens: Tokens, memory: Memory | None = None
+    ) -> tuple[Float[Array, "batch readouts width"], Memory]:
+        """The readouts' final states, and the memory of these tokens. Each sequence of a lone row follows `memory`."""
         config = self.config
         words = Embedding(config.vocab_size, config.hidden_size, config.initializer_range, name="embed_tokens")
-        x = jnp.where(tokens.is_visual[..., None], tokens.features.astype(self.dtype), words(tokens.ids).astype(self.dtype))
+        x = jnp.where(
+            tokens.is_visual[..., None], tokens.features.astype(self.dtype), words(tokens.ids).astype(self.dtype)
+        )
         x, places = spread(x), Places(token_rotation(config, tokens.positions), _ranges(tokens.segments))
         recurrent = (memory or empty_memory(config, 0, self.dtype, len(x))).recurrent
 

@@ -42,7 +42,9 @@ class VisionBlock(nn.Module):
         queries, keys, values = rearrange(projected, "n p (three h d) -> three n p h d", three=3, h=config.num_heads)
         attended = full_attention(rotate(queries, rotation * queries.shape[-1] ** -0.5), rotate(keys, rotation), values)
         x += Linear(width, ("embed", None), name="proj")(attended.reshape(x.shape))
-        inner = Linear(config.intermediate_size, ("mlp", "embed"), name="linear_fc1")(LayerNorm(_EPSILON, name="norm2")(x))
+        inner = Linear(config.intermediate_size, ("mlp", "embed"), name="linear_fc1")(
+            LayerNorm(_EPSILON, name="norm2")(x)
+        )
         return x + Linear(width, ("embed", "mlp"), name="linear_fc2")(jax.nn.gelu(inner)), None
 
 
@@ -53,7 +55,9 @@ class Merger(nn.Module):
 
     @nn.compact
     def __call__(self, x: Patches) -> Float[Array, "pairs tokens out_width"]:
-        x = rearrange(LayerNorm(_EPSILON, name="norm")(x), "n (t p) d -> n t (p d)", p=self.config.spatial_merge_size**2)
+        x = rearrange(
+            LayerNorm(_EPSILON, name="norm")(x), "n (t p) d -> n t (p d)", p=self.config.spatial_merge_size**2
+        )
         x = jax.nn.gelu(Linear(x.shape[-1], ("mlp", "embed"), name="linear_fc1")(x), approximate=False)
         return Linear(self.config.out_hidden_size, ("embed", "mlp"), name="linear_fc2")(x)
 
@@ -72,7 +76,9 @@ class VisionTower(nn.Module):
         places = rearrange(np.indices((rows, columns)), "two (h a) (w b) -> (h w a b) two", a=merged, b=merged)
 
         side = math.isqrt(config.num_position_embeddings)
-        table = Embedding(side * side, config.hidden_size, name="pos_embed")(jnp.arange(side * side).reshape(side, side))
+        table = Embedding(side * side, config.hidden_size, name="pos_embed")(
+            jnp.arange(side * side).reshape(side, side)
+        )
         stretched = contract("ra,abd->rbd", _bilinear(rows, side), table)
         stretched = contract("cb,rbd->rcd", _bilinear(columns, side), stretched)
 
