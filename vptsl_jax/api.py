@@ -67,7 +67,7 @@ def _point(
 ) -> tuple[
     Float[Array, "2 batch cues"], Float[Array, "2 batch cues"], tuple[Int[Array, " batch"], Int[Array, " batch"]]
 ]:
-    start, end, _ = module.apply({"params": params}, batch)
+    start, end, _ = module.logits(params, batch)
     logits = jax.numpy.where(batch["cue_mask"], jax.numpy.stack([start, end]), MASKED)
     return logits, jax.nn.softmax(logits), best_span(start, end, batch["cue_mask"])
 

@@ -17,6 +17,7 @@ from grounding_core.errors import InputError
 from grounding_core.folders import claim, drafting, require_kind
 from grounding_core.layers import Params
 from grounding_core.media.video import probe_video, read_frames
+from grounding_core.paths import locate
 from grounding_core.records import VideoInfo
 from grounding_core.sharding import local_mesh, place
 from grounding_core.weights import load_weights, open_tensor_file
@@ -84,7 +85,7 @@ def _write_features(params: Params, videos: dict[Path, tuple[Path, VideoInfo]]) 
 
 def extract_features(videos: Sequence[str | Path], weights: str | Path, out: str | Path) -> list[Path]:
     """Writes `out/NAME.npy` for each `NAME.mp4` that has none yet, and returns the path for every video."""
-    out = Path(out)
+    out = locate(out)
     require_kind(out, _KIND)
     paths = [out / f"{Path(video).stem}.npy" for video in videos]
     owners: dict[str, Path] = {}

@@ -1,7 +1,7 @@
 """VPTSL: the encoder reads each window with the visual prompt, and two linear maps point at the answer's cues."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -76,6 +76,10 @@ class VPTSL(nn.Module):
 
         token_logits = self.pointer(states.astype(jnp.float32)).reshape(questions, windows, length, 2)
         return Logits(logits_at(batch["cue_starts"], 0), logits_at(batch["cue_ends"], 1), highlight)
+
+    @nn.nowrap
+    def logits(self, params: Params, batch: Batch) -> Logits:
+        return cast(Logits, self.apply({"params": params}, batch))
 
 
 def init_vptsl(config: VPTSLConfig, key: jax.Array) -> Params:

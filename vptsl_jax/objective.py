@@ -16,7 +16,7 @@ class Objective:
     highlight_weight: float
 
     def __call__(self, params: Params, batch: Batch) -> Loss:
-        start, end, highlight = self.module.apply({"params": params}, batch)
+        start, end, highlight = self.module.logits(params, batch)
         parts = {"span": span_loss(start, end, batch["start_targets"], batch["end_targets"], batch["cue_mask"]).sum()}
         if highlight is not None:
             parts["highlight"] = highlight_loss(highlight, batch["highlight_labels"], batch["feature_mask"]).sum()

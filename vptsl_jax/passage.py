@@ -15,9 +15,10 @@ class TextEncoder:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.cls, self.sep = tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]")
-        if self.cls is None or self.sep is None:
+        cls, sep = tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]")
+        if cls is None or sep is None:
             raise InputError("the encoder's tokenizer has no [CLS] and [SEP] tokens")
+        self.cls, self.sep = cls, sep
         # SentencePiece vocabularies hold the markers as ordinary pieces, which the text "[SEP]" would match.
         self._spelled = {
             tokenizer.token_to_id(f"[{name}]"): tokenizer.encode(f"[ {name} ]", add_special_tokens=False).ids

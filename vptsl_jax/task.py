@@ -1,6 +1,7 @@
 """VPTSL as the trainer sees it."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 import flax.linen as nn
@@ -117,7 +118,7 @@ class VPTSLTask:
     def longest_row(self, stage: Stage) -> RowShapes:
         """One full window, as in the paper. Longer subtitles take that much again for each further window."""
         config, cues = self.config, 256
-        shapes = {
+        shapes: dict[type, Mapping[str, tuple[int, ...]]] = {
             np.int32: {"tokens": (1, config.window), "lengths": (1,), "question_length": (), "question_tokens": (32,)}
             | dict.fromkeys(("cue_starts", "cue_ends"), (cues, 2)),
             np.float32: dict.fromkeys(("start_targets", "end_targets"), (cues,))
