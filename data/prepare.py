@@ -11,7 +11,7 @@ from tqdm import tqdm
 from grounding_core.cache import files_fingerprint
 from grounding_core.datasets import Dataset, DataSettings, Media
 from grounding_core.errors import InputError
-from grounding_core.paths import exists
+from grounding_core.paths import ask_each, exists
 from grounding_core.protocol import Protocol
 from grounding_core.records import Record
 
@@ -61,9 +61,10 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
 def _without_missing(labels: Splits, media: Media) -> tuple[Splits, list[str]]:
     present: dict[str, list[Record]] = {}
     missing: list[str] = []
+    found = ask_each(exists, (path for part in labels.values() for r in part for path in needed_files(r, media)))
     for split, records in labels.items():
         for record in records:
-            if absent := [str(path) for path in needed_files(record, media) if not exists(path)]:
+            if absent := [str(path) for path in needed_files(record, media) if not found[path]]:
                 missing += absent
             else:
                 present.setdefault(split, []).append(record)

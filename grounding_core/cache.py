@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from grounding_core.paths import resolved, size_and_stamp
+from grounding_core.paths import ask_each, resolved, size_and_stamp
 
 
 def cache_folder(name: str) -> Path:
@@ -20,6 +20,6 @@ def cache_folder(name: str) -> Path:
 def files_fingerprint(paths: Iterable[Path]) -> str:
     """Changes when one of the files is moved or rewritten, without reading them."""
     digest = hashlib.sha256()
-    for path in paths:
-        digest.update(repr((str(resolved(path)), *size_and_stamp(path))).encode())
+    for path, status in ask_each(size_and_stamp, paths).items():
+        digest.update(repr((str(resolved(path)), *status)).encode())
     return digest.hexdigest()[:16]

@@ -65,17 +65,28 @@ def user_facing(program: str) -> Iterator[None]:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)
-    # Orbax warns of routine things, and transformers that torch is absent.
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    # Orbax warns of routine things and logs a traceback for errors that it then raises; transformers misses torch.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = _report_unraisable
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
         yield
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (InputError, OSError) as error:
         sys.exit(f"{program}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _report_unraisable(report: Any) -> None:
+    """After a failed save, which is reported in one line, its other writes find Orbax's event loop closed."""
+    if str(report.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(report)
 
 
 class _BarFriendlyHandler(logging.Handler):

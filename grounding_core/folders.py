@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from grounding_core.errors import InputError
 from grounding_core.hub import read_json
-from grounding_core.paths import is_remote, locate, staged
+from grounding_core.paths import files_under, is_remote, locate, staged
 
 FORMAT_VERSION = 1
 SAVED = "checkpoints/*[0-9]/_CHECKPOINT_METADATA"
@@ -56,6 +56,12 @@ def folder_kind(folder: Path) -> str | None:
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yields a draft that becomes `folder` once it is complete. If another process gets there first, theirs stays."""
+    if is_remote(folder):
+        if files_under(folder):
+            raise InputError(f"{locate(folder)}: is not empty; choose a new folder for the output")
+        with staged(folder) as draft:
+            yield draft
+        return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         draft = Path(scratch).absolute() / "draft"

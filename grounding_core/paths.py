@@ -7,13 +7,15 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from grounding_core.errors import InputError
 
+T = TypeVar("T")
 # `pathlib.Path` drops one of the two slashes, so a place that has been through it is recognised too.
 _BUCKET = re.compile(r"gs:/+")
 
@@ -74,6 +76,14 @@ def files_under(folder: Path) -> list[str]:
         return [f"gs://{name}" for name in bucket.find(key)]
     walk = os.walk(folder, followlinks=True)
     return [f"{Path(parent).as_posix()}/{name}" for parent, _, names in walk for name in names]
+
+
+def ask_each(question: Callable[[Path], T], paths: Iterable[Path]) -> dict[Path, T]:
+    """Of a bucket's files many at once, as each answer is a round trip."""
+    paths = list(dict.fromkeys(paths))
+    with ThreadPoolExecutor(32) as pool:
+        answers = pool.map(question, paths) if any(map(is_remote, paths)) else map(question, paths)
+        return dict(zip(paths, answers, strict=True))
 
 
 def file_digest(place: str | Path) -> str:

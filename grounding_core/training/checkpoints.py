@@ -1,6 +1,8 @@
 """A run's Orbax checkpoints: written atomically in the background, and pruned to the best and the last."""
 
 import multiprocessing
+import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -37,7 +39,8 @@ def _alone() -> ocp.options.MultiprocessingOptions:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0].partition(" [")[0][:300]
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else str(error).partition("\n")[0][:200]
 
 
 class Checkpoints:

@@ -42,7 +42,7 @@ def small_step():
         rows.append({**inputs.question("crop"), **inputs.targets([(1, 3)], 0.25), "seed": np.array(seed, np.uint32)})
     shapes = parameter_shapes(config)
     rates = dict.fromkeys(shapes, 1e-3)
-    stage = Stage(name="training", learning_rates=rates, loss=Objective(VPTSL(config, remat=True), 0.1), epochs=1)
+    stage = Stage(name="training", learning_rates=rates, loss=Objective(VPTSL(config), 0.1), epochs=1)
     return stage, shapes, tiny.random_like(shapes), stack_padded(rows, 8)
 
 
