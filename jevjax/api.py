@@ -17,7 +17,7 @@ from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.records import Record, VideoInfo
 from grounding_core.settings import DTypeName
-from grounding_core.sharding import compute_dtype, inference_mesh, place
+from grounding_core.sharding import compute_dtype, inference_mesh, narrowed, place
 from grounding_core.training.task import Predictor
 from grounding_core.workers import Copyable
 from jevjax.checkpoint import read_published
@@ -136,5 +136,5 @@ def load(name: str | Path = RELEASED_MODEL, *, dtype: DTypeName | None = None) -
     description = Description.of(folder)
     if not description.has_head:
         raise InputError(f"{name}: is a plain Qwen3.5 with no decision head; train it first with videojev-finetune")
-    target = place(parameter_shapes(description.config), inference_mesh())
+    target = place(narrowed(parameter_shapes(description.config), dtype), inference_mesh())
     return Model(description, read_weights(folder, description, target), dtype)

@@ -12,7 +12,7 @@ from grounding_core.padding import Arrays, bucket, pad_to
 from grounding_core.records import Question
 from grounding_core.training.task import Batch, Loss, RowShapes
 from jevjax.backbones.delta_rule import CHUNK
-from jevjax.backbones.language import Tokens
+from jevjax.backbones.language import Tokens, causal_ranges
 from jevjax.losses import decision_loss
 from jevjax.model import VideoJev
 from jevjax.prompt import Prompt, whole_chunks
@@ -66,23 +66,24 @@ def packed_row(examples: Sequence[Arrays]) -> Arrays:
 
 
 def longest_row(context: int, width: int, dtype: DTypeLike) -> RowShapes:
-    """The shapes of a full row, with a question for every 2,048 tokens and up to 1,024 candidates in each."""
+    """A row that one video fills, with a question for every 2,048 tokens and up to 1,024 candidates in each."""
     length = bucket(context, CHUNK, per_doubling=2)
     readouts, table = length // 8, (bucket(length // 2048, 16), min(length // 8, 1024))
     shapes = {
-        np.int32: {"ids": (length,), "segments": (length,), "positions": (length, 3), "candidates": table}
+        np.int32: {"ids": (length,), "positions": (length, 3), "candidates": table}
         | {"readouts": (readouts,), "deciders": (readouts,)},
         np.bool_: {"is_visual": (length,), "mask": table, "is_choice": table[:1]},
         np.float32: {"labels": table, "durations": table},
     }
     row = {name: jax.ShapeDtypeStruct(shape, kind) for kind, group in shapes.items() for name, shape in group.items()}
-    return row | {"features": jax.ShapeDtypeStruct((length, width), dtype)}
+    return {**row, "features": jax.ShapeDtypeStruct((length, width), dtype), "segments": np.ones(length, np.int32)}
 
 
 @dataclass(frozen=True)
 class Objective:
     module: VideoJev
     soft_iou_weight: float
+    trains_language: bool = True
 
     def logits(self, params: Params, batch: Batch) -> jax.Array:
         """[batch, questions, candidates]."""
@@ -93,4 +94,11 @@ class Objective:
     def __call__(self, params: Params, batch: Batch) -> Loss:
         targets = (batch[name] for name in ("labels", "durations", "mask", "is_choice"))
         loss = decision_loss(self.logits(params, batch), *targets, self.soft_iou_weight)
-        return loss._replace(tokens=(batch["segments"] > 0).sum())
+        return loss._replace(tokens=(batch["segments"] > 0).sum(), loop_flops=self._attention_flops(batch))
+
+    def _attention_flops(self, batch: Batch) -> jax.Array:
+        """Two products forward and five backward for each visible key. The last layer has few queries."""
+        config = self.module.config.backbone_config.text_config
+        products = 2 + self.trains_language * (5 + 2 * self.module.remat)
+        pairs = jax.numpy.diff(causal_ranges(batch["segments"])).sum(dtype=np.float32)
+        return pairs * (2.0 * products * config.num_attention_heads * config.head_dim * (config.periods - 1))

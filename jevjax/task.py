@@ -52,7 +52,7 @@ class VideoJevTask:
         warm_up = stage(
             name="head",
             learning_rates={"head": recipe.head_warmup_rate},
-            loss=Objective(self._module, 0.0),
+            loss=Objective(self._module, 0.0, trains_language=False),
             epochs=1,
             min_steps=max(recipe.min_steps // 5, 1),
             videos=(0.0, recipe.head_videos),

@@ -120,7 +120,7 @@ def _cached(memory: Memory, period: Int[Array, ""]) -> Earlier:
     return Earlier(keys, values, jnp.stack([first, first + memory.length]))
 
 
-def _ranges(segments: Int[Array, "batch length"]) -> Ranges:
+def causal_ranges(segments: Int[Array, "batch length"]) -> Ranges:
     place = jnp.arange(segments.shape[1])
     first = jax.lax.cummax(jnp.where(segments != jnp.roll(segments, 1, axis=1), place, 0), axis=1)
     return jnp.where(segments[..., None] > 0, jnp.stack(jnp.broadcast_arrays(first, place + 1), axis=-1), 0)
@@ -141,7 +141,7 @@ class LanguageModel(nn.Module):
         x = jnp.where(
             tokens.is_visual[..., None], tokens.features.astype(self.dtype), words(tokens.ids).astype(self.dtype)
         )
-        x, places = spread(x), Places(token_rotation(config, tokens.positions), _ranges(tokens.segments))
+        x, places = spread(x), Places(token_rotation(config, tokens.positions), causal_ranges(tokens.segments))
         recurrent = (memory or empty_memory(config, 0, self.dtype, len(x))).recurrent
 
         kept, repeated = [], config.periods - 1
