@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from grounding_core.records import Question
     from jevjax.api import Model, load
     from jevjax.encoded import EncodedVideo
+    from jevjax.exporting import export
     from jevjax.results import Choice, Grounding
 
-__all__ = ["Choice", "EncodedVideo", "Grounding", "InputError", "Model", "Question", "load"]
+__all__ = ["Choice", "EncodedVideo", "Grounding", "InputError", "Model", "Question", "export", "load"]
 __getattr__ = lazy_attributes(
     __name__,
     {
@@ -21,6 +22,7 @@ __getattr__ = lazy_attributes(
         "InputError": "grounding_core.errors",
         "Model": ".api",
         "Question": "grounding_core.records",
+        "export": ".exporting",
         "load": ".api",
     },
 )

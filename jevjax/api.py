@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +12,29 @@ import psutil
 from tqdm.auto import tqdm
 
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind
 from grounding_core.hub import model_folder
 from grounding_core.layers import Params
+from grounding_core.metrics import MAP_SPANS
+from grounding_core.paths import absolute
 from grounding_core.records import Record, VideoInfo
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, narrowed, place
 from grounding_core.training.task import Predictor
 from grounding_core.workers import Copyable
-from jevjax.checkpoint import read_published
+from jevjax.checkpoint import read_weights
 from jevjax.compiled import compiled_for
-from jevjax.description import RUN, Description
+from jevjax.description import Description
 from jevjax.encoded import EncodedVideo
 from jevjax.model import VideoJev, parameter_shapes
+from jevjax.prompt import Prompt
 from jevjax.reader import Reader, capacity_for
 from jevjax.requests import lettered
+from jevjax.saved import Identity, identify, read_header, read_memory
 from jevjax.settings import RELEASED_MODEL, Sampling
 from jevjax.timeline import Timeline
 from jevjax.watching import Features, watch
 
-_RANKED_SPANS = 10
-"""As many as QVHighlights' mAP looks at."""
+Watch = Callable[[str, Timeline], Iterator[Features]]
 
 
 class Model:
@@ -50,20 +52,31 @@ class Model:
         from grounding_core.media.video import probe_video
 
         sampling = self.description.sampling.changed(fps=fps, max_frames=max_frames, context=context)
-        return self.encode_features(probe_video(path), sampling, partial(self._watch, path))
+        return self.encode_features(path, probe_video(path), sampling, self._watch)
 
-    def encode_features(
-        self, video: VideoInfo, sampling: Sampling, features: Callable[[Timeline], Iterator[Features]]
-    ) -> EncodedVideo:
+    def encode_features(self, path: str | Path, video: VideoInfo, sampling: Sampling, features: Watch) -> EncodedVideo:
         """`encode` for a video whose tokens come from elsewhere, such as a cache."""
-        timeline = self.description.timeline(video, sampling)
-        prompt = self.description.prompter.video(timeline)
-        self.description.require_length(len(prompt))
-        self._require_memory(len(prompt))
+        timeline, prompt = self._lay_out(video, sampling)
         reader = Reader(self.compiled, self.params["language"], self.compiled.empty(capacity_for(len(prompt))))
         with tqdm(desc="watching", total=len(prompt), unit="token", leave=False, delay=2, disable=None) as bar:
-            reader.read_video(prompt, features(timeline), bar.update)
-        return EncodedVideo(self, sampling, timeline, prompt, reader)
+            reader.read_video(prompt, features(str(path), timeline), bar.update)
+        return EncodedVideo(self, str(absolute(path)), video, sampling, timeline, prompt, reader)
+
+    def open(
+        self, path: str | Path, *, fps: float | None = None, max_frames: int | None = None, context: int | None = None
+    ) -> EncodedVideo:
+        """A video that `EncodedVideo.save` wrote. One of another model, or of other settings than given, is refused."""
+        header = read_header(path)
+        header.require(path, self.identity, header.sampling.changed(fps=fps, max_frames=max_frames, context=context))
+        timeline, prompt = self._lay_out(header.video, header.sampling)
+        memory = jax.device_put(read_memory(path, capacity_for(len(prompt))), self.compiled.memory_shardings)
+        reader = Reader(self.compiled, self.params["language"], memory)
+        return EncodedVideo(self, header.source, header.video, header.sampling, timeline, prompt, reader)
+
+    @cached_property
+    def identity(self) -> Identity:
+        """What an encoded video depends on."""
+        return identify(self.description, self.params, self.module.dtype)
 
     def predict(
         self,
@@ -72,15 +85,15 @@ class Model:
         *,
         joint: bool = False,
         threshold: float | None = None,
-        watch: Callable[[Any, Timeline], Iterator[Features]] | None = None,
+        watch: Watch | None = None,
     ) -> list[dict[str, Any]]:
         """The rows of `predictions.jsonl`. A choice whose evidence is labelled is also asked when."""
         assert record.video is not None
         try:
-            video = self.encode_features(record.video, sampling, partial(watch or self._watch, record.video_path))
+            video = self.encode_features(str(record.video_path), record.video, sampling, watch or self._watch)
         except InputError as error:
             raise InputError(f"video {record.key}: {error}") from error
-        ask = partial(video.ask, joint=joint, threshold=threshold, top_k=_RANKED_SPANS)
+        ask = partial(video.ask, joint=joint, threshold=threshold, top_k=MAP_SPANS)
         rows = {result.id: result.to_json() for result in ask([lettered(question) for question in record.questions])}
         if evidence := [
             dataclasses.replace(q, options=(), answer_index=None) for q in record.questions if q.options and q.spans
@@ -98,6 +111,13 @@ class Model:
             return partial(Model(description, params, dtype).predict, sampling=sampling, **options)
 
         return Copyable(self.params, predictor)
+
+    def _lay_out(self, video: VideoInfo, sampling: Sampling) -> tuple[Timeline, Prompt]:
+        timeline = self.description.timeline(video, sampling)
+        prompt = self.description.prompter.video(timeline)
+        self.description.require_length(len(prompt))
+        self._require_memory(len(prompt))
+        return timeline, prompt
 
     def _watch(self, path: str | Path, timeline: Timeline) -> Iterator[Features]:
         return watch(self.module, self.params["vision"], path, timeline)
@@ -121,20 +141,9 @@ class Model:
             )
 
 
-def read_weights(folder: Path, description: Description, target: Params) -> Params:
-    """A run's best checkpoint, or published weights as they are stored."""
-    if folder_kind(folder) != RUN:
-        return read_published(folder, description, target)
-    from grounding_core.training.checkpoints import best_checkpoint, restore_tree
-
-    return restore_tree(best_checkpoint(folder), target)
-
-
 def load(name: str | Path = RELEASED_MODEL, *, dtype: DTypeName | None = None) -> Model:
     """A hub name, an exported folder or a run. It computes in bfloat16 on accelerators and in float32 on a CPU."""
     folder = model_folder(name)
-    description = Description.of(folder)
-    if not description.has_head:
-        raise InputError(f"{name}: is a plain Qwen3.5 with no decision head; train it first with videojev-finetune")
+    description = Description.of(folder, needs_head=True)
     target = place(narrowed(parameter_shapes(description.config), dtype), inference_mesh())
     return Model(description, read_weights(folder, description, target), dtype)

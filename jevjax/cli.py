@@ -13,7 +13,7 @@ from grounding_core.errors import InputError
 from grounding_core.records import Question
 from grounding_core.settings import DTypeName, Evaluation
 from jevjax.recipes import RECIPES
-from jevjax.requests import check_request, check_threshold
+from jevjax.requests import check_request, check_threshold, is_saved, require_saved_name
 from jevjax.settings import RELEASED_MODEL, Sampling
 
 
@@ -53,18 +53,26 @@ class Ask(Watching):
     """Give up to this many separate spans."""
     json: bool = False
     """Print one JSON list."""
+    save: Path | None = None
+    """Keep the encoded video in this .jev file, which then stands in for the video."""
 
     def run(self) -> None:
         from grounding_core.media.video import probe_video
 
         questions = self._questions()
         check_request(questions, self.threshold, self.top_k)
-        probe_video(self.video)
+        if self.save:
+            require_saved_name(self.save)
+        if not is_saved(self.video):
+            probe_video(self.video)
         from jevjax.api import load
         from jevjax.results import Choice
 
         model = load(self.model, dtype=self.dtype)
-        video = model.encode(self.video, fps=self.fps, max_frames=self.max_frames, context=self.context)
+        read = model.open if is_saved(self.video) else model.encode
+        video = read(self.video, fps=self.fps, max_frames=self.max_frames, context=self.context)
+        if self.save:
+            video.save(self.save)
         if self.options:
             results = [video.choose(self.queries[0], self.options)]
         else:
@@ -115,5 +123,19 @@ class Evaluate(Watching, Evaluation):
         print(results_table({str(self.out): metrics}))
 
 
+@dataclass(frozen=True)
+class Export:
+    """Write a run's best checkpoint in the official VideoJev layout, with LoRA merged."""
+
+    model: Positional[str]
+    """A run folder, or any other VideoJev model."""
+    out: Positional[Path]
+
+    def run(self) -> None:
+        from jevjax.exporting import export
+
+        export(self.model, self.out)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    dispatch("jevjax", {"ask": Ask, "evaluate": Evaluate, "score": Score}, RECIPES, arguments)
+    dispatch("jevjax", {"ask": Ask, "evaluate": Evaluate, "score": Score, "export": Export}, RECIPES, arguments)

@@ -18,7 +18,7 @@ from jevjax.model import VideoJevConfig, init_videojev
 
 _WIDTH = 64
 _CONTROLS = ("im_start", "im_end", "vision_start", "vision_end", "video_pad")
-_TEMPLATE = (
+TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}{{ '\\n' }}{% for item in message.content %}"
     "{{ '<|vision_start|><|video_pad|><|vision_end|>' if item.type == 'video' else item.text }}"
     "{% endfor %}<|im_end|>{{ '\\n' }}{% endfor %}"
@@ -37,7 +37,7 @@ _VOCABULARY = (
 )
 
 
-def _tokenizer() -> Tokenizer:
+def demo_tokenizer() -> Tokenizer:
     """Whatever is not in the vocabulary is spelled in bytes."""
     vocabulary = {token: index for index, token in enumerate(_VOCABULARY)}
     tokenizer = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True, ignore_merges=True))
@@ -76,24 +76,25 @@ def demo_backbone() -> Path:
     folder = cache_folder("models") / "demo-qwen-1"
     if not folder.exists():
         with new_folder(folder) as draft:
-            write_backbone(draft, _BACKBONE)
+            write_description(draft, _BACKBONE)
+            _write_weights(draft / "model.safetensors")
     return folder
 
 
-def write_backbone(folder: Path, backbone: BackboneConfig) -> None:
-    """A plain Qwen3.5 of these dimensions with random weights, and the demo's tokenizer."""
-    config = VideoJevConfig(backbone_config=backbone)
+def _write_weights(path: Path) -> None:
+    config = VideoJevConfig(backbone_config=_BACKBONE)
     params = nn.unbox(jax.jit(partial(init_videojev, config))(jax.random.key(0)))
     del params["head"]
-    for period in {"periods", "last"} & set(params["language"]):
-        # As in a trained model, some DeltaNet heads forget slowly. They carry the question to its options.
-        delta = params["language"][period]["deltas"]["linear_attn"]
-        delta["A_log"] += np.linspace(-3, 1, delta["A_log"].shape[-1], dtype=np.float32)
-    save_weights(params, partial(tensor_names, config, backbone="model"), folder / "model.safetensors")
+    # As in a trained model, one DeltaNet head forgets slowly. It carries the question to its options.
+    params["language"]["last"]["deltas"]["linear_attn"]["A_log"] += np.float32([-3, 1])
+    save_weights(params, partial(tensor_names, config, backbone="model"), path)
 
+
+def write_description(folder: Path, backbone: BackboneConfig) -> None:
+    """All but the weights of a plain Qwen3.5 of these dimensions, with the demo's tokenizer."""
     processor = {"size": {"shortest_edge": 4096}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     write_json(folder / "config.json", dataclasses.asdict(backbone))
     write_json(folder / "processor_config.json", {"video_processor": processor})
     write_json(folder / "tokenizer_config.json", {})
-    write_text(folder / "tokenizer.json", [_tokenizer().to_str()])
-    write_text(folder / "chat_template.jinja", [_TEMPLATE])
+    write_text(folder / "tokenizer.json", [demo_tokenizer().to_str()])
+    write_text(folder / "chat_template.jinja", [TEMPLATE])

@@ -31,13 +31,15 @@ class Description:
     folder: Path
 
     @classmethod
-    def of(cls, folder: Path) -> "Description":
+    def of(cls, folder: Path, *, needs_head: bool = False) -> "Description":
         description = cls(folder / "model" if folder_kind(folder) == RUN else folder)
         if not (description.folder / "config.json").exists():
             raise InputError(f"{folder}: not a model's folder: it has no config.json")
         found = description._stored.get("model_type") or description._stored.get("kind")
         if found not in ("videojev", *_PLAIN_TYPES):
             raise InputError(f"{folder}: is a {found or 'folder of another kind'}, not a VideoJev or Qwen3.5 model")
+        if needs_head and not description.has_head:
+            raise InputError(f"{folder}: is a plain Qwen3.5 with no decision head; train it with videojev-finetune")
         return description
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from grounding_core.errors import InputError
 from grounding_core.padding import bucket, pad_to
 from grounding_core.questions import bare_options, check_question
-from grounding_core.records import Question
+from grounding_core.records import Question, VideoInfo
 from jevjax.prompt import Prompt
 from jevjax.reader import Reader
 from jevjax.requests import check_request, lettered
 from jevjax.results import Choice, Grounding, PerCandidate, choice_result, grounding_results
 from jevjax.rows import deciders
+from jevjax.saved import Header, write_saved
 from jevjax.settings import Sampling
 from jevjax.timeline import Timeline
 
@@ -25,9 +27,23 @@ if TYPE_CHECKING:
 class EncodedVideo:
     """Each question costs only its own tokens."""
 
-    def __init__(self, model: "Model", sampling: Sampling, timeline: Timeline, prompt: Prompt, reader: Reader) -> None:
-        self.sampling, self.timeline = sampling, timeline
+    def __init__(
+        self,
+        model: "Model",
+        source: str,
+        info: VideoInfo,
+        sampling: Sampling,
+        timeline: Timeline,
+        prompt: Prompt,
+        reader: Reader,
+    ) -> None:
+        self.source, self.info, self.sampling, self.timeline = source, info, sampling, timeline
         self._model, self._prompt, self._reader = model, prompt, reader
+
+    def save(self, path: str | Path) -> None:
+        """For `Model.open`. The name ends in `.jev`."""
+        header = Header(model=self._model.identity, source=self.source, video=self.info, sampling=self.sampling)
+        write_saved(path, header, self._reader.snapshot())
 
     def ground(self, query: str, *, threshold: float | None = None, top_k: int = 1) -> Grounding:
         """When does it happen? A lower `threshold` than the checkpoint's, usually 0.25, gives longer spans."""

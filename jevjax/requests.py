@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from grounding_core.errors import InputError
 from grounding_core.questions import check_question, lettered_options
@@ -28,3 +29,13 @@ def lettered(question: Question) -> Question:
 
 def check_threshold(threshold: float | None) -> None:
     require_between(1e-6, 1 - 1e-6, threshold=threshold)
+
+
+def is_saved(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".jev"
+
+
+def require_saved_name(path: str | Path) -> None:
+    """So that saving can never write over the video."""
+    if not is_saved(path):
+        raise InputError(f"{path}: an encoded video's name must end in .jev")

@@ -16,7 +16,8 @@ from grounding_core.padding import Arrays
 from grounding_core.records import Question, Record
 from grounding_core.sharding import compute_dtype, shardings
 from grounding_core.training.task import Example, Packing, Predictor, RowShapes, Stage
-from jevjax.api import Model, read_weights
+from jevjax.api import Model
+from jevjax.checkpoint import read_weights
 from jevjax.demo import demo_backbone
 from jevjax.description import Description
 from jevjax.feature_cache import FeatureCache

@@ -1,3 +1,7 @@
+import json
+import logging
+
+import jax
 import pytest
 
 
@@ -6,3 +10,45 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JEVJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_compilation():
+    """Tiny models take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(autouse=True)
+def loggers_restored():
+    """The commands take over the packages' loggers, which would hide later tests' records from `caplog`."""
+    yield
+    for package in ("grounding_core", "grounding_data", "jevjax", "vptsl_jax"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def command(main, capsys):
+    """Runs the package's `main`, and returns what it prints: parsed, with `--json`."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main(list(map(str, arguments)))
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else printed
+
+    return run
+
+
+@pytest.fixture
+def refusal(command):
+    """Runs a command that must fail, and returns its message."""
+
+    def run(*arguments, lines=1):
+        with pytest.raises(SystemExit) as stop:
+            command(*arguments)
+        assert isinstance(stop.value.code, str) and len(stop.value.code.splitlines()) == lines, stop.value.code
+        return stop.value.code
+
+    return run

@@ -8,6 +8,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float
 
@@ -72,15 +73,30 @@ def _chunked(
     return rearrange(outputs, "n b h c v -> b (n c) h v"), state
 
 
+_product = partial(contract, "...ij,...jk->...ik")
+
+
 @jax.custom_jvp
 def _unit_lower_inverse(matrix: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
-    """(I + A)⁻¹ for the part A of `matrix` below its diagonal."""
-    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape)
-    return jax.lax.linalg.triangular_solve(matrix, identity, left_side=True, lower=True, unit_diagonal=True)
+    """(I + A)⁻¹ for the part A of `matrix` below its diagonal, from [[P, 0], [C, Q]]⁻¹ = [[P⁻¹, 0], [−Q⁻¹CP⁻¹, Q⁻¹]].
+
+    LAPACK's solver takes many times as long over so many small matrices.
+    """
+    size, half = matrix.shape[-1], matrix.shape[-1] // 2
+    if size > 16:
+        upper, lower = _unit_lower_inverse(jnp.stack([matrix[..., :half, :half], matrix[..., half:, half:]]))
+        corner = -_product(_product(lower, matrix[..., half:, :half]), upper)
+        return jnp.block([[upper, jnp.zeros_like(upper)], [corner, lower]])
+    # Smaller blocks are not worth cutting out: those of each size are doubled in place, all at once.
+    rows, columns = np.indices((size, size))
+    levels = np.where(rows > columns, np.frexp(rows ^ columns)[1], 0)
+    inverse = jnp.eye(size) - jnp.where(levels == 1, matrix, 0)
+    for level in range(2, size.bit_length()):
+        inverse -= _product(_product(inverse, jnp.where(levels == level, matrix, 0)), inverse)
+    return inverse
 
 
 @_unit_lower_inverse.defjvp
 def _inverse_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Two products with the inverse, where JAX's own rule would solve again."""
-    inverse, product = _unit_lower_inverse(*primals), partial(contract, "...ij,...jk->...ik")
-    return inverse, -product(product(inverse, jnp.tril(tangents[0], -1)), inverse)
+    inverse = _unit_lower_inverse(*primals)
+    return inverse, -_product(_product(inverse, jnp.tril(tangents[0], -1)), inverse)

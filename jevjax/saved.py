@@ -1,0 +1,113 @@
+"""An encoded video on disk: one safetensors file, which says what made it."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+from jax.typing import DTypeLike
+
+from grounding_core.configs import parse_config
+from grounding_core.errors import InputError
+from grounding_core.folders import drafting
+from grounding_core.layers import Params
+from grounding_core.padding import pad_to
+from grounding_core.paths import local_file
+from grounding_core.records import VideoInfo
+from jevjax.backbones.language import Memory
+from jevjax.backbones.mixers import Recurrent
+from jevjax.description import Description
+from jevjax.requests import require_saved_name
+from jevjax.settings import Sampling
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str = field(compare=False)
+    weights: str
+    """From their values, so that the model may be moved, or downloaded again."""
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    format_version: int = _FORMAT_VERSION
+    model: Identity
+    source: str
+    """Where the video was."""
+    video: VideoInfo
+    sampling: Sampling
+
+    def require(self, path: str | Path, model: Identity, sampling: Sampling) -> None:
+        if model.weights != self.model.weights:
+            raise InputError(f"{path}: was encoded by other weights, those of {self.model.name}")
+        saved, wanted = (
+            {"dtype": by.dtype, **vars(how)} for by, how in ((self.model, self.sampling), (model, sampling))
+        )
+        if changes := [f"{name} {saved[name]}, not {wanted[name]}" for name in saved if saved[name] != wanted[name]]:
+            raise InputError(f"{path}: was encoded with {' and '.join(changes)}")
+
+
+@jax.jit
+def _checksum(weights: jax.Array) -> jax.Array:
+    """The sum of the rows' bits. Integers add up alike in any order, and so on any device."""
+    bits = jax.lax.bitcast_convert_type(weights.astype(jnp.float32), jnp.uint32)
+    return (bits ^ (bits >> 16)).sum(tuple(range(bits.ndim - 1)), jnp.uint32)
+
+
+def identify(description: Description, params: Params, dtype: DTypeLike) -> Identity:
+    digest = hashlib.sha256()
+    for checksum in [_checksum(leaf) for leaf in jax.tree.leaves([params["vision"], params["language"]])]:
+        digest.update(np.asarray(checksum).tobytes())
+    return Identity(str(description.folder), digest.hexdigest(), jnp.dtype(dtype).name)
+
+
+def write_saved(path: str | Path, header: Header, memory: Memory) -> None:
+    require_saved_name(path)
+    tensors = {**memory.recurrent._asdict(), "keys": memory.keys, "values": memory.values}
+    with drafting(Path(path)) as draft:
+        try:
+            safetensors.numpy.save_file(
+                {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
+                draft,
+                {"encoded_video": json.dumps(dataclasses.asdict(header))},
+            )
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path}: could not be written: {error}") from error
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Any]:
+    try:
+        with local_file(path) as local, safetensors.safe_open(local, "numpy") as file:
+            yield file
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: not a readable encoded video: {error}") from error
+
+
+def read_header(path: str | Path) -> Header:
+    with _opened(path) as file:
+        values = json.loads((file.metadata() or {}).get("encoded_video", "{}"))
+    if not values:
+        raise InputError(f"{path}: not an encoded video")
+    if values["format_version"] != _FORMAT_VERSION:
+        raise InputError(f"{path}: has format {values['format_version']}, which needs a newer jevjax")
+    return parse_config(Header, values, Path(path))
+
+
+def read_memory(path: str | Path, capacity: int) -> Memory:
+    with _opened(path) as file:
+        periods, rows, length, *_ = file.get_slice("keys").get_shape()
+        keys, values = (pad_to(file.get_tensor(name), periods, rows, capacity) for name in ("keys", "values"))
+        return Memory(Recurrent(*map(file.get_tensor, Recurrent._fields)), keys, values, np.int32(length))  # type: ignore[arg-type]
