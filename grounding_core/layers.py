@@ -50,7 +50,11 @@ def map_heads(attend: Callable[..., Array], *operands: Float[Array, "heads ..."]
 
 def weight(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ...], axes: Axes = ()) -> Array:
     """Declares a parameter with the logical axes that the sharding table places; by default it is replicated."""
-    return module.param(name, nn.with_logical_partitioning(init, axes or (None,) * len(shape)), shape)
+    return _declare(module, name, nn.LogicallyPartitioned, init, shape, axes)
+
+
+def _declare(module: nn.Module, name: str, box: type, init: Initializer, shape: tuple[int, ...], axes: Axes) -> Array:
+    return module.param(name, lambda key: box(init(key, shape), axes or (None,) * len(shape)))
 
 
 def stacked(layer: type[nn.Module], count: int, *, remat: bool = False, in_axes: Any = nn.broadcast) -> Any:
@@ -79,7 +83,7 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch width"]:
         shape, project = (self.width, x.shape[-1]), partial(contract, "...i,oi->...o")
-        y = project(x, self.param("weight", lambda key: LinearWeight(self.init_weight(key, shape), self.axes)))
+        y = project(x, _declare(self, "weight", LinearWeight, self.init_weight, shape, self.axes))
         if self.has_variable("params", "lora_a"):
             y += project(project(x, self.get_variable("params", "lora_a")), self.get_variable("params", "lora_b"))
         if self.use_bias:
@@ -107,4 +111,6 @@ class Embedding(nn.Module):
     @nn.compact
     def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         init = nn.initializers.normal(self.deviation)
-        return jnp.take(weight(self, "weight", init, (self.count, self.width), ("vocab", "embed")), ids, 0, mode="clip")
+        table = weight(self, "weight", init, (self.count, self.width), ("vocab", "embed"))
+        # Otherwise the result is cut along its width, and each device gathers the whole batch to cut it anew.
+        return jnp.take(nn.with_logical_constraint(table, ("vocab", None)), ids, 0, mode="clip")

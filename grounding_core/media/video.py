@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -120,7 +121,7 @@ def _skipping(packets: Iterable[Packet], stream: VideoStream, unwanted: set[int]
 
 
 def _display(first: VideoFrame, stream: VideoStream, path: Path | str) -> Display:
-    display = Display.of(first, stream.sample_aspect_ratio)
+    display = Display.of(first, _fraction(stream.sample_aspect_ratio or 1))
     if max(display.height, display.width) > MAX_SIDE:
         raise InputError(f"{path}: frames of {display.width}x{display.height} pass the limit of {MAX_SIDE:,} a side")
     return display
@@ -136,4 +137,9 @@ def _tick(stream: VideoStream) -> float:
 
 
 def _frame_rate(stream: VideoStream) -> Fraction:
-    return stream.guessed_rate or stream.average_rate or Fraction(25)
+    return _fraction(stream.guessed_rate or stream.average_rate or 25)
+
+
+def _fraction(ratio: Any) -> Fraction:
+    """PyAV 19 has a rational type of its own."""
+    return Fraction(ratio.numerator, ratio.denominator)

@@ -152,7 +152,7 @@ class Trainer:
         model = Copyable(cast_like(state.params, self._inference_target), self.task.predictor)
         rows = predict_all(model, records, "validation")
         metrics = compute_metrics(records, rows, self.dataset.protocol, intervals=False)
-        headline = {name: metrics[name] for name in ("mIoU", "accuracy") if name in metrics}
+        headline = {name: value for name, value in metrics.items() if name in ("mIoU", "accuracy")}
         self.curves("validation", step, headline)
         _log.info("Step %d, validation: %s", step, ", ".join(f"{name} {value:.1f}" for name, value in headline.items()))
         return Validation(sum(headline.values()) / len(headline), rows)

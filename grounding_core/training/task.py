@@ -23,7 +23,7 @@ class Loss(NamedTuple):
     """Sums over questions and their count, so that accumulation and sharding give the same mean."""
 
     total: Float[Array, ""]
-    count: Float[Array, ""]
+    count: Float[Array, ""]  # type: ignore[assignment]  # It hides `tuple.count`.
     parts: dict[str, Float[Array, ""]]
     """The unweighted terms, for the curves."""
     tokens: Int[Array, ""] | int = 0

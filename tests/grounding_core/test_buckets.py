@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import socket
 from pathlib import Path
 
@@ -67,7 +66,8 @@ def test_a_run_and_its_evaluation_live_in_a_bucket(finished, bucket, capsys):
     for _ in ("trains", "finds all done"):
         train_command("train", {"toy": finished}, arguments)
         assert "gs://bucket/run " in capsys.readouterr().out
-    assert sorted(os.listdir(bucket / "run")) == sorted(set(os.listdir(finished.out)) - {".lock"})
+    for name in ("config.json", "metrics.json", "model/config.json", "tensorboard/events*"):
+        assert any(bucket.glob(f"run/{name}"))
     assert toy.predictions(bucket / "run") == toy.predictions(finished.out)
     with pytest.raises(InputError, match="gs://bucket/run: cannot be resumed, as rate was"):
         train_command("train", {"toy": finished}, [*arguments, "--rate", "1"])

@@ -51,7 +51,7 @@ def train_until_killed(recipe, moment):
     else:
         steps_on, delay = moment
         done = max(toy.saved_steps(recipe.out), default=0)
-        trap = after_step(min(done + steps_on, 8), lambda _: threading.Timer(delay, kill).start())
+        trap = after_step(min(done + steps_on, 9), lambda _: threading.Timer(delay, kill).start())
     with trap, after_step(9, lambda _: time.sleep(60)):
         recipe.train()
 
