@@ -1,20 +1,21 @@
-"""Time and memory of sampling frames: python -m benchmarks.frames"""
+"""Both sides of the `frames` row. Run by itself, it measures the memory that sampling an hour takes."""
 
 import multiprocessing
 import resource
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import av
 import numpy as np
 
+from benchmarks.measuring import Setting, Work
 from grounding_core.media.video import probe_video, read_frames
 
 FPS = 2
+_CHECKED_SECONDS = [0.0, 0.5, 4.0]
 
 
 def write_video(path: Path, seconds: int, height: int, width: int, rate: int = 30) -> Path:
@@ -52,8 +53,22 @@ def sample(path: Path, size: tuple[int, int] | None = None) -> None:
         pass
 
 
-def best_seconds(work: Callable[[], None], repeats: int = 3) -> float:
-    return min(timeit.repeat(work, number=1, repeat=repeats))
+def write_film(setting: Setting) -> None:
+    write_video(setting.scratch / "720p.mp4", 180, 720, 1280)
+
+
+def sampled(setting: Setting) -> Work:
+    film = setting.scratch / "720p.mp4"
+    return Work([partial(sample, film, (480, 832))], lambda: list(read_frames(film, _CHECKED_SECONDS)))
+
+
+def decoded(setting: Setting) -> Work:
+    def some_frames() -> list[np.ndarray]:
+        with av.open(setting.scratch / "720p.mp4") as container:
+            frames = takewhile(lambda frame: frame.time <= _CHECKED_SECONDS[-1], container.decode(video=0))
+            return [frame.to_ndarray(format="rgb24") for frame in frames if frame.time in _CHECKED_SECONDS]
+
+    return Work([partial(decode, setting.scratch / "720p.mp4")], some_frames)
 
 
 def megabytes_to_sample(path: Path) -> float:
@@ -68,14 +83,6 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(1) as worker, tempfile.TemporaryDirectory() as folder:
         hour = write_video(Path(folder, "hour.mp4"), 3600, 96, 128)
         print(f"One hour of 128x96, sampled at 384x224: {worker.apply(megabytes_to_sample, [hour]):.0f} MB more memory")
-        tiny = write_video(Path(folder, "tiny.mp4"), 8, 64, 64, rate=4)
-        print(f"Eight seconds of 64x64: {1000 * best_seconds(partial(sample, tiny), 50):.1f} ms a file")
-        film = write_video(Path(folder, "720p.mp4"), 180, 720, 1280)
-        plain = best_seconds(partial(decode, film))
-        print(f"Three minutes of 720p, plain decoding: {plain:.1f} s")
-        for size in None, (480, 832):
-            seconds = best_seconds(partial(sample, film, size))
-            print(f"  sampled at {FPS} fps, size={size}: {seconds:.1f} s ({seconds / plain:.2f}x)")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import platformdirs
-
 from grounding_core.paths import ask_each, resolved, size_and_stamp
 
 
 def cache_folder(name: str) -> Path:
     """A folder under `$JEVJAX_CACHE`, or else under the user's cache folder."""
+    import platformdirs
+
     folder = Path(os.environ.get("JEVJAX_CACHE") or platformdirs.user_cache_dir("jevjax")).absolute() / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder

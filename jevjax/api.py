@@ -57,9 +57,8 @@ class Model:
     def encode_features(self, path: str | Path, video: VideoInfo, sampling: Sampling, features: Watch) -> EncodedVideo:
         """`encode` for a video whose tokens come from elsewhere, such as a cache."""
         timeline, prompt = self._lay_out(video, sampling)
-        reader = Reader(self.compiled, self.params["language"], self.compiled.empty(capacity_for(len(prompt))))
         with tqdm(desc="watching", total=len(prompt), unit="token", leave=False, delay=2, disable=None) as bar:
-            reader.read_video(prompt, features(str(path), timeline), bar.update)
+            reader = Reader.of_video(self.module, self.params, prompt, features(str(path), timeline), bar.update)
         return EncodedVideo(self, str(absolute(path)), video, sampling, timeline, prompt, reader)
 
     def open(
@@ -70,7 +69,7 @@ class Model:
         header.require(path, self.identity, header.sampling.changed(fps=fps, max_frames=max_frames, context=context))
         timeline, prompt = self._lay_out(header.video, header.sampling)
         memory = jax.device_put(read_memory(path, capacity_for(len(prompt))), self.compiled.memory_shardings)
-        reader = Reader(self.compiled, self.params["language"], memory)
+        reader = Reader(self.module, self.params, memory)
         return EncodedVideo(self, header.source, header.video, header.sampling, timeline, prompt, reader)
 
     @cached_property

@@ -13,16 +13,12 @@ from grounding_core.cache import cache_folder
 from grounding_core.folders import new_folder, write_json, write_text
 from grounding_core.weights import save_weights
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
-from jevjax.checkpoint import tensor_names
+from jevjax.backbones.names import tensor_names
 from jevjax.model import VideoJevConfig, init_videojev
+from jevjax.prompt import PLAIN_TEMPLATE
 
 _WIDTH = 64
 _CONTROLS = ("im_start", "im_end", "vision_start", "vision_end", "video_pad")
-TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}{{ '\\n' }}{% for item in message.content %}"
-    "{{ '<|vision_start|><|video_pad|><|vision_end|>' if item.type == 'video' else item.text }}"
-    "{% endfor %}<|im_end|>{{ '\\n' }}{% endfor %}"
-)
 # A model of two layers learns several times sooner where a time, a task or a word is one token.
 _TOKEN = r"<\d+\.\d seconds>|Task: [^\n]*\nQuestion:|\nOptions:\n|[A-Z]\.| ?\w+|[^\w]"
 _VOCABULARY = (
@@ -87,7 +83,7 @@ def _write_weights(path: Path) -> None:
     del params["head"]
     # As in a trained model, one DeltaNet head forgets slowly. It carries the question to its options.
     params["language"]["last"]["deltas"]["linear_attn"]["A_log"] += np.float32([-3, 1])
-    save_weights(params, partial(tensor_names, config, backbone="model"), path)
+    save_weights(params, partial(tensor_names, _BACKBONE, backbone="model"), path)
 
 
 def write_description(folder: Path, backbone: BackboneConfig) -> None:
@@ -97,4 +93,4 @@ def write_description(folder: Path, backbone: BackboneConfig) -> None:
     write_json(folder / "processor_config.json", {"video_processor": processor})
     write_json(folder / "tokenizer_config.json", {})
     write_text(folder / "tokenizer.json", [demo_tokenizer().to_str()])
-    write_text(folder / "chat_template.jinja", [TEMPLATE])
+    write_text(folder / "chat_template.jinja", [PLAIN_TEMPLATE])

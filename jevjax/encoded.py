@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from grounding_core.errors import InputError
-from grounding_core.padding import bucket, pad_to
 from grounding_core.questions import bare_options, check_question
 from grounding_core.records import Question, VideoInfo
 from jevjax.prompt import Prompt
 from jevjax.reader import Reader
 from jevjax.requests import check_request, lettered
 from jevjax.results import Choice, Grounding, PerCandidate, choice_result, grounding_results
-from jevjax.rows import deciders
 from jevjax.saved import Header, write_saved
 from jevjax.settings import Sampling
 from jevjax.timeline import Timeline
@@ -84,12 +82,9 @@ class EncodedVideo:
         )
         prompts = [Prompt.join(group) for group in groups]
         model.description.require_length(len(video) + max(map(len, prompts)))
-        states = np.concatenate(self._reader.read_each(prompts))
-
-        counts = [len(question.options or self.timeline.centres) for question in questions]
-        slots = bucket(len(states), 256)
-        scores = model.compiled.score(model.params["head"], pad_to(states, slots), pad_to(deciders(counts), slots))
-        logits = [part[:-1] for part in np.split(np.asarray(scores), np.cumsum(np.add(counts, 1)))[:-1]]
+        logits = self._reader.logits(
+            prompts, [len(question.options or self.timeline.centres) for question in questions]
+        )
         if not all(np.isfinite(part).all() for part in logits):
             raise InputError("the model gives non-finite scores: its weights are damaged")
         return logits

@@ -16,7 +16,8 @@ from grounding_core.paths import file_digest
 from grounding_core.sharding import mesh_of, place
 from grounding_core.training.plan import pack
 from grounding_core.weights import save_weights
-from jevjax.checkpoint import read_weights, tensor_names
+from jevjax.backbones.names import tensor_names
+from jevjax.checkpoint import read_weights
 from jevjax.description import Description
 from jevjax.model import VideoJevConfig, parameter_shapes
 
@@ -64,7 +65,11 @@ def write_shards(folder: Path, config: VideoJevConfig, params: Params) -> int:
     leaves = [
         (path, np.asarray(x).astype(jnp.bfloat16, copy=False)) for path, x in flatten_dict(params, sep=".").items()
     ]
-    shards, files, names = pack([leaf.nbytes for _, leaf in leaves], _SHARD_BYTES), {}, partial(tensor_names, config)
+    shards, files, names = (
+        pack([leaf.nbytes for _, leaf in leaves], _SHARD_BYTES),
+        {},
+        partial(tensor_names, config.backbone_config),
+    )
     for number, indices in enumerate(shards, 1):
         file, shard = f"model-{number:05}-of-{len(shards):05}.safetensors", dict(leaves[index] for index in indices)
         save_weights(unflatten_dict(shard, sep="."), names, folder / file)

@@ -18,6 +18,13 @@ from jevjax.timeline import Timeline
 
 DECIDE, OPTION_END = "<|decide|>", "<|option_end|>"
 _VIDEO, _VISION_START, _VISION_END = "<|video_pad|>", "<|vision_start|>", "<|vision_end|>"
+CONTROLS = (DECIDE, OPTION_END, _VIDEO, _VISION_START, _VISION_END)
+PLAIN_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}{{ '\\n' }}{% for item in message.content %}"
+    "{{ '<|vision_start|><|video_pad|><|vision_end|>' if item.type == 'video' else item.text }}"
+    "{% endfor %}<|im_end|>{{ '\\n' }}{% endfor %}"
+)
+"""The least that a chat template can be, for models that are made here."""
 _TASKS = {"grounding": "temporal grounding", "choice": "single-choice video question answering"}
 
 Part = str | int
@@ -57,7 +64,7 @@ class Prompter:
     def __init__(self, tokenizer: Tokenizer, chat_template: str) -> None:
         """The tokenizer is one that reads special tokens as plain text."""
         self._controls = {token.content: id for id, token in tokenizer.get_added_tokens_decoder().items()}
-        for name in (DECIDE, OPTION_END, _VIDEO, _VISION_START, _VISION_END):
+        for name in CONTROLS:
             if name not in self._controls:
                 raise InputError(f"the tokenizer has no {name} token")
         # Every video repeats the same few time strings.

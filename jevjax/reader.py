@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from grounding_core.layers import Params
-from grounding_core.padding import bucket
+from grounding_core.padding import bucket, pad_to
 from grounding_core.training.plan import pack
 from jevjax.backbones.language import Memory, Tokens
-from jevjax.compiled import Compiled
+from jevjax.compiled import compiled_for
+from jevjax.model import VideoJev
 from jevjax.prompt import Prompt, whole_chunks
-from jevjax.rows import token_row
+from jevjax.rows import deciders, token_row
 from jevjax.watching import Features
 
 States = Float[np.ndarray, "readouts width"]
@@ -42,12 +43,37 @@ def _cuts(length: int) -> Iterator[slice]:
 class Reader:
     """Holds what the layers keep of one video."""
 
-    def __init__(self, compiled: Compiled, language: Params, memory: Memory) -> None:
-        self._compiled, self._language, self._memory = compiled, language, memory
-        self._no_features = np.zeros((0, compiled.text.hidden_size), compiled.module.dtype)
+    def __init__(self, module: VideoJev, params: Params, memory: Memory) -> None:
+        self._compiled, self._params, self._memory = compiled_for(module, params), params, memory
+        self._no_features = np.zeros((0, self._compiled.text.hidden_size), module.dtype)
         self._lock = threading.Lock()
 
-    def read_video(self, prompt: Prompt, features: Iterator[Features], progress: Callable[[int], object]) -> None:
+    @classmethod
+    def of_video(
+        cls,
+        module: VideoJev,
+        params: Params,
+        prompt: Prompt,
+        features: Iterator[Features],
+        progress: Callable[[int], object],
+    ) -> "Reader":
+        reader = cls(module, params, compiled_for(module, params).empty(capacity_for(len(prompt))))
+        reader._read_video(prompt, features, progress)
+        return reader
+
+    def logits(self, prompts: Sequence[Prompt], counts: Sequence[int]) -> list[Float[np.ndarray, " candidates"]]:
+        """For each question in the prompts, given how many candidates each has."""
+        states = np.concatenate(self._read_each(prompts))
+        slots = bucket(len(states), 256)
+        scores = self._compiled.score(self._params["head"], pad_to(states, slots), pad_to(deciders(counts), slots))
+        return [part[:-1] for part in np.split(np.asarray(scores), np.cumsum(np.add(counts, 1)))[:-1]]
+
+    def snapshot(self) -> Memory:
+        """On the host, without the spare capacity."""
+        with self._lock:
+            return jax.device_get(self._compiled.resize(self._memory, int(self._memory.length)))
+
+    def _read_video(self, prompt: Prompt, features: Iterator[Features], progress: Callable[[int], object]) -> None:
         """`features` is drawn on only as far as each row needs, so the video streams through."""
         waiting = [self._no_features]
         for cut in _cuts(len(prompt)):
@@ -58,7 +84,7 @@ class Reader:
             self._memory = self._append(self._memory, self._read([prompt[cut]], taken, self._memory)[1])
             progress(cut.stop - cut.start)
 
-    def read_each(self, prompts: Sequence[Prompt]) -> list[States]:
+    def _read_each(self, prompts: Sequence[Prompt]) -> list[States]:
         """The final states of each prompt's readouts, as if it alone followed the video. Short ones share a row."""
         results: dict[int, States] = {}
         with self._lock:
@@ -69,11 +95,6 @@ class Reader:
                 ends = np.cumsum([prompts[index].is_readout.sum() for index in row])
                 results.update(zip(row, np.split(states, ends[:-1]), strict=True))
         return [results[index] for index in range(len(prompts))]
-
-    def snapshot(self) -> Memory:
-        """On the host, without the spare capacity."""
-        with self._lock:
-            return jax.device_get(self._compiled.resize(self._memory, int(self._memory.length)))
 
     def _follow(self, prompts: list[Prompt]) -> list[tuple[jax.Array, int]]:
         """A long prompt takes several rows, whose keys go into the spare capacity after the video's."""
@@ -96,7 +117,9 @@ class Reader:
         length = min(size for size in row_lengths() if size >= needed)
         # No two readouts are neighbours.
         row = token_row(prompts, features, length, length // 2)
-        return self._compiled.read(self._language, Tokens(**{name: x[None] for name, x in row.items()}), memory)
+        return self._compiled.read(
+            self._params["language"], Tokens(**{name: x[None] for name, x in row.items()}), memory
+        )
 
     def _append(self, memory: Memory, new: Memory) -> Memory:
         longer = self._compiled.append(memory.keys, memory.values, memory.length, new)

@@ -42,6 +42,12 @@ def test_the_pure_functions_and_the_step_are_light():
     assert not HEAVY & loaded_by(f"import grounding_core.training.step, {', '.join(modules)}")
 
 
+def test_the_model_benchmarks_need_only_what_jax_and_transformers_bring():
+    absent = ["av", "grain", "platformdirs", "pydantic", "tensorflow_datasets", "tyro"]
+    sides = ", ".join(f"benchmarks.{name}" for name in ("__main__", "videojev_ours", "vptsl_ours"))
+    assert "torch" not in loaded_by(f"import sys; sys.modules.update(dict.fromkeys({absent})); import {sides}")
+
+
 def test_help_loads_no_array_library():
     loaded = loaded_by("import train, jevjax.cli, vptsl_jax.cli; train.main(['--help'])")
     assert {"videojev-demo", "vptsl-demo"} <= loaded and not {"jax", "numpy"} & loaded

@@ -24,40 +24,17 @@ from grounding_core.weights import load_weights, open_tensors
 from vptsl_jax.encoders import EncoderConfig, init_encoder
 from vptsl_jax.encoders.bert import BertConfig
 from vptsl_jax.encoders.deberta import DebertaConfig
+from vptsl_jax.encoders.names import tensor_names
 
 _log = logging.getLogger(__name__)
 
 KIND = "text encoder"
 _FAMILIES: dict[str, type[EncoderConfig]] = {"bert": BertConfig, "deberta-v2": DebertaConfig}
-_NAMES = {
-    "words": "embeddings.word_embeddings",
-    "positions": "embeddings.position_embeddings",
-    "segments": "embeddings.token_type_embeddings",
-    "embedding_norm": "embeddings.LayerNorm",
-    "distances": "encoder.rel_embeddings",
-    "distance_norm": "encoder.LayerNorm",
-    "layers.query": "encoder.layer.{layer}.attention.self.query{proj}",
-    "layers.key": "encoder.layer.{layer}.attention.self.key{proj}",
-    "layers.value": "encoder.layer.{layer}.attention.self.value{proj}",
-    "layers.attention_out": "encoder.layer.{layer}.attention.output.dense",
-    "layers.attention_norm": "encoder.layer.{layer}.attention.output.LayerNorm",
-    "layers.mlp_in": "encoder.layer.{layer}.intermediate.dense",
-    "layers.mlp_out": "encoder.layer.{layer}.output.dense",
-    "layers.mlp_norm": "encoder.layer.{layer}.output.LayerNorm",
-}
 # The heads of pre-training and of other tasks, and what DeBERTa-v3's pre-training left in its embeddings.
 _UNUSED = (
     r"(pooler|cls|classifier|qa_outputs|lm_predictions|mask_predictions)\."
     r"|embeddings\.(position_ids|position_embeddings\.|word_embeddings\._weight)"
 )
-
-
-def tensor_names(config: EncoderConfig, path: str) -> np.ndarray:
-    module, _, leaf = path.rpartition(".")
-    name = partial(f"{_NAMES[module]}.{leaf}".format, proj="_proj" if isinstance(config, DebertaConfig) else "")
-    if module.startswith("layers."):
-        return np.array([name(layer=layer) for layer in range(config.num_hidden_layers)])
-    return np.array(name())
 
 
 def read_hugging_face(folder: Path, mesh: Mesh) -> tuple[EncoderConfig, Params]:

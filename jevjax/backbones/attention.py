@@ -4,7 +4,6 @@ The devices that share a sequence's tokens share its heads here, so that each ha
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -66,6 +65,8 @@ def _causal(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, *cached:
 
     if queries.shape[1] == keys.shape[1]:
         if jax.default_backend() == "tpu" and earlier is None and keys.shape[1] % 128 == 0:
+            from jevjax.backbones.splash import splash_attention
+
             return (splash_attention(queries, keys, values, ranges),)
         if _has_cudnn(queries):
             # JAX's interface to cuDNN takes neither packed sequences nor a float32 denominator to merge by.
@@ -80,23 +81,3 @@ def _has_cudnn(queries: Queries) -> bool:
         return False
     generation = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
     return queries.shape[-1] <= {"8": 128, "9": 256, "10": 128, "12": 128}.get(generation, 0)
-
-
-def splash_attention(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, interpret: bool = False) -> Queries:
-    """The TPU's kernel, for whole packed sequences."""
-    from jax.experimental.pallas.ops.tpu import splash_attention as splash
-
-    _, length, heads, _ = queries.shape
-    block = math.gcd(length, 512)
-    forward = dict.fromkeys(("block_q", "block_kv", "block_kv_compute"), block)
-    backward = dict.fromkeys(
-        ("block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"), block
-    )
-    kernel: Callable = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([splash.CausalMask((length, length))] * heads),
-        block_sizes=splash.BlockSizes(**forward, **backward),
-        interpret=interpret,
-    )
-    segments = jnp.where(ranges[..., 1], ranges[..., 0], -1)
-    heads_first = (x.swapaxes(1, 2) for x in (queries, keys, values))
-    return jax.vmap(kernel)(*heads_first, splash.SegmentIds(segments, segments)).swapaxes(1, 2)

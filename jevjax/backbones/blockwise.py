@@ -8,7 +8,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
 from grounding_core.layers import MASKED, contract
@@ -23,15 +22,23 @@ Attended = tuple[Queries, Float[Array, "batch queries heads"]]
 
 def attend_blockwise(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, block: int) -> Attended:
     """softmax(q·k)·v, in blocks of at most `block` queries and keys. The queries come scaled."""
-    (length, heads), key_heads = queries.shape[1:3], keys.shape[2]
+    (batch, length, heads, _), key_heads = queries.shape, keys.shape[2]
     (queries, query_block), (ranges, _) = _padded(queries, block), _padded(ranges, block)
     (keys, key_block), (values, _) = _padded(keys, block), _padded(values, block)
-    # The query heads that share a key head become rows of one product.
-    queries = rearrange(queries, "b (n q) (h g) d -> n b h (g q) d", q=query_block, h=key_heads)
-    ranges = jnp.tile(rearrange(ranges, "b (n q) r -> n b 1 q r", q=query_block), (heads // key_heads, 1))
-    attended, log_sums = _attend(queries, keys, values, ranges, key_block)
-    unblock = partial(rearrange, pattern="n b h (g q) d -> b (n q) (h g) d", q=query_block)
-    return unblock(attended)[:, :length], unblock(log_sums)[:, :length, :, 0]
+    blocks, group = queries.shape[1] // query_block, heads // key_heads
+
+    def blocked(x: Array, heads: int) -> Float[Array, "blocks batch key_heads rows width"]:
+        """The query heads that share a key head become rows of one product."""
+        x = x.reshape(batch, blocks, query_block, heads, group, -1).transpose(1, 0, 3, 2, 4, 5)
+        return x.reshape(blocks, batch, heads, query_block * group, -1)
+
+    def unblocked(x: Array) -> Queries:
+        x = x.reshape(blocks, batch, key_heads, query_block, -1).transpose(1, 0, 3, 2, 4)
+        return x.reshape(batch, blocks * query_block, heads, -1)[:, :length]
+
+    ranges = blocked(jnp.repeat(ranges, group, axis=1), 1)
+    attended, log_sums = _attend(blocked(queries, key_heads), keys, values, ranges, key_block)
+    return unblocked(attended), unblocked(log_sums)[..., 0]
 
 
 def merge(first: Attended, second: Attended) -> Queries:

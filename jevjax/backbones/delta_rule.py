@@ -9,7 +9,6 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float
 
 from grounding_core.layers import contract
@@ -45,9 +44,12 @@ def delta_rule(
 def _chunked(
     queries: Tokens, keys: Tokens, values: Tokens, log_decay: Gates, beta: Gates, starts: Array, initial: State
 ) -> tuple[Tokens, State]:
-    dtype = values.dtype
-    chunks = partial(rearrange, pattern="b (n c) h ... -> n b h c ...", c=CHUNK)
-    to_value_heads = partial(repeat, pattern="n b h ... -> n b (h g) ...", g=values.shape[2] // keys.shape[2])
+    dtype, shape = values.dtype, values.shape
+    to_value_heads = partial(jnp.repeat, repeats=values.shape[2] // keys.shape[2], axis=2)
+
+    def chunks(x: Array) -> Float[Array, "chunks batch heads chunk ..."]:
+        return jnp.moveaxis(x.reshape(len(x), -1, CHUNK, *x.shape[2:]), (1, 3), (0, 2))
+
     queries, keys, values, beta = map(chunks, (queries, keys, values, beta))
     decay = jnp.cumsum(chunks(log_decay), axis=-1)
 
@@ -70,7 +72,7 @@ def _chunked(
 
     inputs = *map(to_value_heads, (queries, keys)), values, reads.astype(dtype), writes.astype(dtype), decay, starts.T
     state, outputs = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), initial, inputs)
-    return rearrange(outputs, "n b h c v -> b (n c) h v"), state
+    return jnp.moveaxis(outputs, (0, 2), (1, 3)).reshape(shape), state
 
 
 _product = partial(contract, "...ij,...jk->...ik")

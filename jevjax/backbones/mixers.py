@@ -5,7 +5,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
 from grounding_core.layers import weight
@@ -46,7 +45,7 @@ class CausalConvolution(nn.Module):
     def __call__(self, x: Hidden, starts: Bool[Array, "batch chunks"], recent: Array) -> Hidden:
         init = nn.initializers.normal(self.size**-0.5)
         taps = weight(self, "weight", init, (x.shape[-1], 1, self.size))[:, 0].T.astype(jnp.float32)
-        chunks = rearrange(x, "b (n c) d -> b n c d", c=CHUNK)
+        chunks = x.reshape(len(x), -1, CHUNK, x.shape[-1])
         before = jnp.where(starts[..., None, None], recent[:, None], jnp.roll(chunks[:, :, 1 - self.size :], 1, axis=1))
         chunks = jnp.concatenate([before, chunks], axis=2)
         summed = sum(tap * chunks[:, :, index : index + CHUNK] for index, tap in enumerate(taps))
@@ -116,11 +115,11 @@ class GatedAttention(nn.Module):
             return projected.reshape(*states.shape[:2], count, width)
 
         both = heads_of(asking, 2 * config.num_attention_heads, "q_proj")
-        queries, gate = rearrange(both, "b l (h two) d -> two b l h d", two=2)
+        queries, gate = both[:, :, ::2], both[:, :, 1::2]
         keys, values = (heads_of(x, config.num_key_value_heads, name) for name in ("k_proj", "v_proj"))
         queries = rotate(RMSNorm(config.rms_norm_eps, name="q_norm")(queries), asking_places.rotation)
         keys = rotate(RMSNorm(config.rms_norm_eps, name="k_norm")(keys), places.rotation)
 
         attended = causal_attention(queries * width**-0.5, keys, values, asking_places.ranges, earlier)
-        attended = spread(rearrange(attended * jax.nn.sigmoid(gate), "b l h d -> b l (h d)"), "heads")
+        attended = spread((attended * jax.nn.sigmoid(gate)).reshape(*asking.shape[:2], -1), "heads")
         return projection(config, x.shape[-1], ("embed", "heads"), "o_proj")(attended), (keys, values)

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
@@ -39,7 +38,7 @@ class VisionBlock(nn.Module):
         config, width = self.config, self.config.hidden_size
         x = nn.with_logical_constraint(x, ("batch", None, None))
         projected = Linear(3 * width, (None, "embed"), name="qkv")(LayerNorm(_EPSILON, name="norm1")(x))
-        queries, keys, values = rearrange(projected, "n p (three h d) -> three n p h d", three=3, h=config.num_heads)
+        queries, keys, values = jnp.split(projected.reshape(*x.shape[:2], 3 * config.num_heads, -1), 3, axis=2)
         attended = full_attention(rotate(queries, rotation * queries.shape[-1] ** -0.5), rotate(keys, rotation), values)
         x += Linear(width, ("embed", None), name="proj")(attended.reshape(x.shape))
         inner = Linear(config.intermediate_size, ("mlp", "embed"), name="linear_fc1")(
@@ -55,9 +54,7 @@ class Merger(nn.Module):
 
     @nn.compact
     def __call__(self, x: Patches) -> Float[Array, "pairs tokens out_width"]:
-        x = rearrange(
-            LayerNorm(_EPSILON, name="norm")(x), "n (t p) d -> n t (p d)", p=self.config.spatial_merge_size**2
-        )
+        x = LayerNorm(_EPSILON, name="norm")(x).reshape(len(x), -1, self.config.spatial_merge_size**2 * x.shape[-1])
         x = jax.nn.gelu(Linear(x.shape[-1], ("mlp", "embed"), name="linear_fc1")(x), approximate=False)
         return Linear(self.config.out_hidden_size, ("embed", "mlp"), name="linear_fc2")(x)
 
@@ -71,9 +68,10 @@ class VisionTower(nn.Module):
         config, size, merged = self.config, self.config.patch_size, self.config.spatial_merge_size
         rows, columns = frames.shape[2] // size, frames.shape[3] // size
         # The patches of a square lie together, so that merging them is a reshape.
-        pattern = "n t (h a y) (w b x) c -> n (h w a b) (c t y x)"
-        pixels = rearrange(frames, pattern, a=merged, b=merged, y=size, x=size)
-        places = rearrange(np.indices((rows, columns)), "two (h a) (w b) -> (h w a b) two", a=merged, b=merged)
+        down, across = (rows // merged, merged), (columns // merged, merged)
+        pixels = frames.reshape(-1, 2, *down, size, *across, size, 3).transpose(0, 2, 5, 3, 6, 8, 1, 4, 7)
+        pixels = pixels.reshape(len(frames), rows * columns, -1)
+        places = np.indices((rows, columns)).reshape(2, *down, *across).transpose(1, 3, 2, 4, 0).reshape(-1, 2)
 
         side = math.isqrt(config.num_position_embeddings)
         table = Embedding(side * side, config.hidden_size, name="pos_embed")(

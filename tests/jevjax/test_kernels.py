@@ -12,6 +12,7 @@ from jevjax.backbones import attention
 from jevjax.backbones.blockwise import attend_blockwise, merge
 from jevjax.backbones.delta_rule import delta_rule
 from jevjax.backbones.experts import apply_experts
+from jevjax.backbones.splash import splash_attention
 
 
 def normal(*shapes, seed=0):
@@ -61,8 +62,8 @@ def test_merged_halves_are_the_whole():
 
 
 def test_splash_attention_at_a_head_width_of_256():
-    ranges, (queries, keys, values) = packed_ranges(64, 192), normal((1, 256, 2, 256), *[(1, 256, 1, 256)] * 2)
-    splash = partial(attention.splash_attention, ranges=ranges, interpret=True)
+    ranges, (queries, keys, values) = packed_ranges(64, 320), normal((1, 384, 2, 256), *[(1, 384, 1, 256)] * 2)
+    splash = partial(splash_attention, ranges=ranges, interpret=True)
     assert_same_with_gradients(splash, partial(plain_attention, ranges=ranges), queries / 16, keys, values)
 
 

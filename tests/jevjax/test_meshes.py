@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jevjax
+from benchmarks.published import qwen_4b, qwen_35b
 from grounding_core.padding import stack_padded
 from grounding_core.settings import MeshSettings
 from grounding_core.training.budget import stage_budget
@@ -16,7 +17,6 @@ from jevjax.recipes import RECIPES
 from jevjax.task import VideoJevTask
 from tests import meshes
 from tests.jevjax import tiny
-from tests.jevjax.published import QWEN_4B, QWEN_35B
 
 
 def small_step(changes):
@@ -65,7 +65,7 @@ def test_asking_uses_all_devices(checkpoint, clip):
     np.testing.assert_allclose(logits, ask(checkpoint, clip)[1], atol=1e-4)
 
 
-@pytest.fixture(params=[("videojev-4b", QWEN_4B), ("videojev-35b", QWEN_35B)], ids=["4b", "35b"])
+@pytest.fixture(params=[("videojev-4b", qwen_4b()), ("videojev-35b", qwen_35b())], ids=["4b", "35b"])
 def paper(request, tmp_path):
     name, config = request.param
     (tmp_path / "config.json").write_text(json.dumps(config))

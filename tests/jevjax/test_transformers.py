@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from einops import rearrange
 from flax.traverse_util import flatten_dict
 
 from jevjax.backbones.language import Tokens
-from jevjax.checkpoint import tensor_names
+from jevjax.backbones.names import tensor_names
 from jevjax.model import VideoJev
 from jevjax.objective import packed_row
 from tests.jevjax import tiny
@@ -24,7 +23,7 @@ def named(config, params):
     return {
         str(name).removeprefix("backbone."): np.asarray(leaf)[layer]
         for path, leaf in flatten_dict(params, sep=".").items()
-        for layer, name in np.ndenumerate(tensor_names(config, path))
+        for layer, name in np.ndenumerate(tensor_names(config.backbone_config, path))
         if not path.startswith("head")
     }
 
@@ -60,7 +59,12 @@ def test_outputs_and_gradients(changes):
     gradients, states = jax.jit(jax.grad(ours, has_aux=True))(params)
 
     model = their_model(config, params)
-    pixels = rearrange(frames / 127.5 - 1, "n t (h a y) (w b x) c -> (n h w a b) (c t y x)", a=2, b=2, y=16, x=16)
+    pixels = (
+        (frames / 127.5 - 1)
+        .reshape(PAIRS, 2, 2, 2, 16, 3, 2, 16, 3)
+        .transpose(0, 2, 5, 3, 6, 8, 1, 4, 7)
+        .reshape(-1, 1536)
+    )
     embedded = model.language_model.embed_tokens(torch.tensor(example["ids"]).long())
     embedded[example["is_visual"]] = model.visual(
         torch.tensor(pixels).float(), torch.tensor([[PAIRS, 4, 6]])

@@ -8,10 +8,10 @@ import numpy as np
 
 from grounding_core.records import Question
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
-from jevjax.demo import TEMPLATE, demo_tokenizer
+from jevjax.demo import demo_tokenizer
 from jevjax.model import VideoJevConfig, parameter_shapes
 from jevjax.objective import example_arrays
-from jevjax.prompt import DECIDE, OPTION_END, Prompt, Prompter
+from jevjax.prompt import DECIDE, OPTION_END, PLAIN_TEMPLATE, Prompt, Prompter
 from jevjax.timeline import Timeline
 
 TEXT = TextConfig(
@@ -64,7 +64,7 @@ def prompter():
     tokenizer = demo_tokenizer()
     tokenizer.add_special_tokens([DECIDE, OPTION_END])
     tokenizer.encode_special_tokens = True
-    return Prompter(tokenizer, TEMPLATE)
+    return Prompter(tokenizer, PLAIN_TEMPLATE)
 
 
 QUESTIONS = [

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
@@ -64,7 +63,7 @@ class Layer(nn.Module):
         x = nn.with_logical_constraint(x, ("batch", None, None))
 
         def to_heads(linear: Linear, states: Hidden) -> Heads:
-            return rearrange(linear(states), "r l (h d) -> h r l d", h=config.num_attention_heads)
+            return jnp.moveaxis(linear(states).reshape(*states.shape[:2], config.num_attention_heads, -1), 2, 0)
 
         query, key, value = (
             partial(to_heads, projection(config, width, ("heads", "embed"), name)) for name in ("query", "key", "value")
@@ -79,7 +78,7 @@ class Layer(nn.Module):
         operands = self.operands(query, key, x, shared, dropout.at(0))
         attended = map_heads(attend, jnp.arange(config.num_attention_heads), value(x), *operands)
         attended = projection(config, width, ("embed", "heads"), "attention_out")(
-            rearrange(attended, "h r l d -> r l (h d)")
+            jnp.moveaxis(attended, 0, 2).reshape(x.shape)
         )
         x = LayerNorm(config.layer_norm_eps, name="attention_norm")(x + dropout.at(2)(attended, rate))
 

@@ -1,0 +1,1 @@
+"""Side-by-side timings against PyTorch: python -m benchmarks [NAME] [--json]"""
