@@ -10,7 +10,7 @@ from grounding_core.settings import MeshSettings, TrainingSettings
 from grounding_core.sharding import abstract_mesh, local_mesh, make_mesh, place, shardings
 from grounding_core.training.budget import trace_step
 from grounding_core.training.step import TrainStep, make_optimizer, microbatch_rows
-from tests import processes
+from tests.processes import on_devices as on_devices
 
 MESHES = {
     "data": MeshSettings(replicas=8),
@@ -20,16 +20,6 @@ MESHES = {
     "experts": MeshSettings(experts=8),
     "mixed": MeshSettings(replicas=2, tensor=2),
 }
-
-
-def on_devices(count, function, *arguments):
-    """`function` in a process with that many devices, where compiling for speed would cost more than it saves."""
-    return processes.on_devices(count, _unoptimised, function, *arguments)
-
-
-def _unoptimised(function, *arguments):
-    jax.config.update("jax_disable_most_optimizations", True)
-    return function(*arguments)
 
 
 def _start(stage, shapes, params, mesh):

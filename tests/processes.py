@@ -23,10 +23,10 @@ def share_compiled_code(on):
     compilation_cache.reset_cache()
 
 
-def _main(pipe, environment, devices, function, arguments):
+def _main(pipe, environment, config, function, arguments):
     os.environ.update(environment)
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", devices)
+    for name, value in config.items():
+        jax.config.update(name, value)
     share_compiled_code(True)
     try:
         pipe.send((function(*arguments), None))
@@ -42,7 +42,10 @@ class Child:
     def __init__(self, devices, function, *arguments, environment=None):
         self._pipe, theirs = _CONTEXT.Pipe(duplex=False)
         environment = {**os.environ, **(environment or {})}
-        self._process = _CONTEXT.Process(target=_main, args=(theirs, environment, devices, function, arguments))
+        # Compiled as in this process, or the last bits would differ.
+        inherited = {name: jax.config.values[name] for name in ["jax_disable_most_optimizations"]}
+        config = {"jax_platforms": "cpu", "jax_num_cpu_devices": devices, **inherited}
+        self._process = _CONTEXT.Process(target=_main, args=(theirs, environment, config, function, arguments))
         self._process.start()
         theirs.close()
 

@@ -146,7 +146,9 @@ def test_features_must_agree(tmp_path, other, message):
     write_features(tmp_path / "a.npy")
     write_features(tmp_path / "wide.npy", width=8)
     write_features(tmp_path / "nan.npy", value=float("nan"))
-    path = write(tmp_path / "data.jsonl", [line("a", features_path="a.npy"), line("b", features_path=other, split="x")])
+    path = write(
+        tmp_path / "data.jsonl", [line("a", features_path="a.npy"), line("b", features_path=other, split="test")]
+    )
     assert load(path, splits=["train"]).feature_width == 4
     with pytest.raises(InputError, match=message):
         load(path)
