@@ -16,7 +16,8 @@ def main(arguments: list[str]) -> None:
 
     import jevjax.recipes
     import vptsl_jax.recipes
-    from grounding_core.commands import results_table, train_command, user_facing
+    from grounding_core.commands import train_command, user_facing
+    from grounding_core.showing.terminal import results_table
 
     recipes = {**jevjax.recipes.RECIPES, **vptsl_jax.recipes.RECIPES}
     with user_facing("train.py"):

@@ -65,7 +65,7 @@ def sampled(setting: Setting) -> Work:
 def decoded(setting: Setting) -> Work:
     def some_frames() -> list[np.ndarray]:
         with av.open(setting.scratch / "720p.mp4") as container:
-            frames = takewhile(lambda frame: frame.time <= _CHECKED_SECONDS[-1], container.decode(video=0))
+            frames = takewhile(lambda frame: (frame.time or 0) <= _CHECKED_SECONDS[-1], container.decode(video=0))
             return [frame.to_ndarray(format="rgb24") for frame in frames if frame.time in _CHECKED_SECONDS]
 
     return Work([partial(decode, setting.scratch / "720p.mp4")], some_frames)

@@ -57,13 +57,16 @@ def find(name: str) -> Callable[..., Any]:
 
 def measure(side: str, setting: Setting, sizes: dict[str, int]) -> Measured:
     uses_jax, compiling = "_ours." in side, []
+
+    def note(event: str, duration_secs: float, **_: str | int) -> None:
+        if "backend_compile" in event:
+            compiling.append(duration_secs)
+
     if uses_jax:
         import jax
 
         jax.config.update("jax_enable_compilation_cache", False)
-        jax.monitoring.register_event_duration_secs_listener(
-            lambda event, seconds, **_: compiling.append(seconds) if "backend_compile" in event else None
-        )
+        jax.monitoring.register_event_duration_secs_listener(note)
     work = find(side)(setting, **sizes)
     output, *_ = [run() for run in filter(None, [work.check, *work.runs])]
     seconds = min((timeit.repeat(run, number=1, repeat=setting.repeats) for run in work.runs), key=np.median)
@@ -83,15 +86,12 @@ def probe_machine(dtype: str | None) -> Machine:
     """With the best rate of a large matrix product."""
     import jax
 
-    from grounding_core.layers import contract
+    from grounding_core.speed import matmul_rate
 
     on_cpu = jax.default_backend() == "cpu"
-    dtype, size = dtype or ("float32" if on_cpu else "bfloat16"), 2048 if on_cpu else 8192
-    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
-    product = jax.jit(lambda matrix: contract("ij,jk->ik", matrix, matrix))
-    seconds = min(timeit.repeat(lambda: product(matrix).block_until_ready(), number=1, repeat=20))
+    dtype = dtype or ("float32" if on_cpu else "bfloat16")
     name = f"{os.cpu_count()} CPU cores" if on_cpu else jax.local_devices()[0].device_kind
-    return Machine(name, "cpu" if on_cpu else "cuda", dtype, 2 * size**3 / seconds)
+    return Machine(name, "cpu" if on_cpu else "cuda", dtype, matmul_rate(dtype, repeats=20))
 
 
 def seconds_of(run: Callable[[], Any]) -> float:

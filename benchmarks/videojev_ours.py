@@ -1,6 +1,5 @@
 """Our side of the VideoJev rows, through the `Reader` that `encode` and `ground` use."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from benchmarks.videojev_inputs import Inputs, backbone
 from grounding_core.padding import stack_padded
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
 from jevjax.backbones.names import tensor_names
+from jevjax.costs import language_flops, video_flops
 from jevjax.model import VideoJev, VideoJevConfig, parameter_shapes
 from jevjax.objective import Objective, example_arrays, packed_row
 from jevjax.prompt import Prompt
@@ -28,22 +28,6 @@ def _config(values: dict[str, Any]) -> VideoJevConfig:
         "vision_config": VisionConfig(**values["vision_config"]),
     }
     return VideoJevConfig(backbone_config=BackboneConfig(**values | parts))
-
-
-def _language_flops(text: TextConfig, tokens: int, earlier: int = 0) -> float:
-    """The last layer needs only its keys and values."""
-    width, heads = text.hidden_size, text.num_attention_heads * text.head_dim
-    values, mlp = text.linear_num_value_heads * text.linear_value_head_dim, 3 * width * text.intermediate_size
-    delta = width * (text.delta_channels + 2 * values) + 3 * values * text.linear_key_head_dim + mlp
-    attention = 3 * width * heads + 2 * heads * (earlier + tokens / 2) + mlp
-    keys = 2 * width * text.num_key_value_heads * text.head_dim
-    return 2 * tokens * (text.periods * (text.delta_layers * delta + keys) + (text.periods - 1) * attention)
-
-
-def _vision_flops(vision: VisionConfig, pairs: int, patches: int) -> float:
-    width = vision.hidden_size
-    block = width * (4 * width + 2 * vision.intermediate_size + 2 * patches)
-    return 2 * pairs * patches * (vision.depth * block + width * (1536 + 4 * width + vision.out_hidden_size))
 
 
 class _Asking:
@@ -65,15 +49,14 @@ class _Asking:
 
 def first(setting: Setting, **sizes: int) -> Work:
     asking = _Asking(setting, **sizes)
-    parts, inputs = asking.config.backbone_config, asking.inputs
-    flops = _language_flops(parts.text_config, len(inputs.video) + sum(map(len, inputs.turns)))
-    flops += _vision_flops(parts.vision_config, sizes["pairs"], 4 * math.prod(inputs.timeline.grid))
+    inputs = asking.inputs
+    flops = video_flops(asking.config.backbone_config, inputs.timeline, len(inputs.video) + sum(map(len, inputs.turns)))
     return Work([lambda: asking.ask(asking.encode())], flops=flops)
 
 
 def next_question(setting: Setting, **sizes: int) -> Work:
     asking = _Asking(setting, **sizes)
-    flops = _language_flops(
+    flops = language_flops(
         asking.config.backbone_config.text_config, len(asking.inputs.turns[0]), len(asking.inputs.video)
     )
     return Work([partial(asking.ask, asking.encode())], flops=flops)
@@ -89,4 +72,4 @@ def train(setting: Setting, **sizes: int) -> Work:
         stack_padded([row], 1),
     )
     loss = Objective(VideoJev(config, np.dtype(setting.dtype)), 2.0)
-    return training(loss, shapes, params, batch, batch, 3 * _language_flops(text, len(prompt)))
+    return training(loss, shapes, params, batch, batch, 3 * language_flops(text, len(prompt)))

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,10 +17,9 @@ from grounding_core.cache import cache_folder
 from grounding_core.errors import InputError
 from grounding_core.paths import locate
 from grounding_core.settings import Recipe
+from grounding_core.showing.terminal import results_table
 
-Metrics = Mapping[str, Mapping[str, Any]]
 _STYLE = (tyro.conf.FlagCreatePairsOff,)
-_COLUMNS = ("n", "mIoU", "R1@0.3", "R1@0.5", "R1@0.7", "mAP", "accuracy")
 
 
 class Command(Protocol):
@@ -105,7 +104,7 @@ def dispatch(
         if name == "train":
             train_command(f"{program} train", recipes, rest)
         elif name in commands:
-            tyro.cli(commands[name], prog=f"{program} {name}", args=rest, config=_STYLE).run()
+            _parse(commands[name], prog=f"{program} {name}", args=rest, config=_STYLE).run()
         else:
             summaries = {name: (command.__doc__ or "").partition("\n")[0] for name, command in commands.items()}
             _offer(f"{program} COMMAND", name, summaries | {"train": "Train a recipe."})
@@ -116,7 +115,7 @@ def train_command(program: str, recipes: Mapping[str, Recipe], arguments: Sequen
     name, *rest = arguments or ["--help"]
     if name in recipes:
         default = recipes[name]
-        recipe = tyro.cli(
+        recipe = _parse(
             type(default), default=default, prog=f"{program} {name}", description=default.summary, args=rest
         )
         if recipe.plan:
@@ -128,6 +127,21 @@ def train_command(program: str, recipes: Mapping[str, Recipe], arguments: Sequen
         _offer(f"{program} RECIPE", name, {name: recipe.summary for name, recipe in recipes.items()})
 
 
+def _parse(kind: Any, **options: Any) -> Any:
+    """`tyro.cli`, but a setting that its own dataclass refuses ends in one line, like every other mistake."""
+    complaint = io.StringIO()
+    try:
+        with redirect_stderr(complaint):
+            return tyro.cli(kind, **options)
+    except SystemExit as stop:
+        cause: BaseException | None = stop
+        while cause := cause and cause.__context__:
+            if isinstance(cause, InputError):
+                raise cause from None
+        sys.stderr.write(complaint.getvalue())
+        raise
+
+
 def _offer(usage: str, given: str, choices: Mapping[str, str]) -> None:
     if given not in ("-h", "--help"):
         raise InputError(f"{given} is not one of {', '.join(choices)}")
@@ -135,34 +149,5 @@ def _offer(usage: str, given: str, choices: Mapping[str, str]) -> None:
     print(f"usage: {usage} [--help] …\n", *(f"  {name:{width}}  {text}" for name, text in choices.items()), sep="\n")
 
 
-def results_table(runs: Mapping[str, Metrics]) -> str:
-    """A row for each split of each run, over its baseline: the whole video, or the first option."""
-    rows: list[tuple[str, str, Mapping[str, Any]]] = []
-    for name, splits in runs.items():
-        for split, metrics in splits.items():
-            rows.append((name, split, metrics))
-            if "baseline" in metrics:
-                rows.append(("  trivial baseline", split, metrics["baseline"]))
-    columns = [column for column in (*_COLUMNS, "left_out") if any(column in metrics for *_, metrics in rows)]
-
-    def cell(value: float | None) -> str:
-        return "" if value is None else str(value) if isinstance(value, int) else f"{value:.2f}"
-
-    lines = [("", "split", *columns)]
-    lines += [(name, split, *(cell(metrics.get(column)) for column in columns)) for name, split, metrics in rows]
-    width = max(len(line[0]) for line in lines)
-    return "\n".join(
-        f"{name:{width}}  {split:10}{''.join(f'{cell:>10}' for cell in cells)}".rstrip()
-        for name, split, *cells in lines
-    )
-
-
 def print_json(content: Any) -> None:
     print(json.dumps(content, allow_nan=False))
-
-
-def clock(seconds: float) -> str:
-    """1:23.5, or 1:01:23.5."""
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    hours, minutes = divmod(minutes, 60)
-    return (f"{hours}:{minutes:02}" if hours else str(minutes)) + f":{tenths / 10:04.1f}"

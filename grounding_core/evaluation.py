@@ -16,6 +16,7 @@ from grounding_core.metrics import baseline_predictions, compute_metrics
 from grounding_core.paths import locate
 from grounding_core.settings import Evaluation
 from grounding_core.sharing import shared_claim, shared_dataset
+from grounding_core.showing.pages import write_evaluation
 from grounding_core.training.task import Predictor
 from grounding_core.workers import Copyable, Row, predict_each
 
@@ -25,7 +26,7 @@ _JOURNAL_SECONDS = 10
 
 
 def write_results(folder: Path, dataset: Dataset, predictions: Mapping[str, Sequence[Row]]) -> dict[str, Row]:
-    """Writes `predictions.jsonl` and `metrics.json` for some splits, and returns the metrics."""
+    """Writes `predictions.jsonl`, `metrics.json` and `report.html` for some splits, and returns the metrics."""
     lines = (
         json.dumps({**row, "split": split}, ensure_ascii=False) + "\n"
         for split in predictions
@@ -34,6 +35,7 @@ def write_results(folder: Path, dataset: Dataset, predictions: Mapping[str, Sequ
     write_text(folder / "predictions.jsonl", lines)
     metrics = {split: _split_metrics(dataset, split, rows) for split, rows in predictions.items()}
     write_json(folder / "metrics.json", metrics)
+    write_evaluation(folder / "report.html", dataset.splits, predictions, metrics)
     return metrics
 
 

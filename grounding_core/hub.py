@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,22 @@ def model_folder(name: str | Path, *, config_only: bool = False) -> Path:
         def display(self, *args: Any, **settings: Any) -> bool:
             return self.format_dict["elapsed"] >= self.delay and super().display(*args, **settings)
 
-    def fetch(weights: str) -> Path:
-        wanted = [*_DESCRIPTIONS, weights]
-        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"], tqdm_class=LateBar))
+    def fetch(*patterns: str, **options: Any) -> Any:
+        return snapshot_download(
+            name, allow_patterns=list(patterns), ignore_patterns=["*/*"], tqdm_class=LateBar, **options
+        )
+
+    def with_weights(weights: str) -> Path:
+        with suppress(OSError):  # Offline, the cache may still have it all.
+            if size := sum(file.file_size for file in fetch(weights, dry_run=True) if file.will_download):
+                _log.info("Downloading %s: %s, once.", name, tqdm.format_sizeof(size, "B"))
+        return Path(fetch(*_DESCRIPTIONS, weights))
 
     try:
         if config_only:
-            return Path(snapshot_download(name, allow_patterns=["config.json"]))
-        folder = fetch("*.safetensors")
-        return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model.bin")
+            return Path(fetch("*config.json", "sampling.json"))
+        folder = with_weights("*.safetensors")
+        return folder if any(folder.glob("*.safetensors")) else with_weights("pytorch_model.bin")
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"{name}: not a folder, and the hub did not give it: {cause}") from error

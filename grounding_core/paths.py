@@ -126,3 +126,11 @@ def staged(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         yield Path(scratch)
         copy_folder(Path(scratch), locate(folder))
+
+
+def require_output(path: str | Path, suffix: str) -> None:
+    """The suffix keeps a slip of the hand from writing over an input."""
+    if Path(path).suffix.lower() != suffix:
+        raise InputError(f"{path}: this file's name must end in {suffix}")
+    if not is_remote(path) and not Path(path).parent.is_dir():
+        raise InputError(f"{path}: its folder does not exist")

@@ -133,6 +133,8 @@ class Recipe(DataSettings):
     """The run's folder. Run again with the same one to resume."""
     validation: Path | None = None
     """A JSONL to validate on. By default a tenth of the videos is held out."""
+    sample: bool = False
+    """Leave a test video's files in the run's folder as `sample.*`, to try `ask` on."""
     test: bool = True
     """Also evaluate the best checkpoint on the test split, if there is one."""
     dtype: DTypeName | None = None

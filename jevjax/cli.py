@@ -4,17 +4,25 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from grounding_core.commands import Score, clock, dispatch, print_json, results_table
+from grounding_core.asking import Asking
+from grounding_core.commands import Score, dispatch
 from grounding_core.datasets import dataset_protocol
 from grounding_core.errors import InputError
+from grounding_core.paths import require_output
 from grounding_core.records import Question
-from grounding_core.settings import DTypeName, Evaluation
+from grounding_core.settings import Evaluation
+from grounding_core.showing.finding import Showable
+from grounding_core.showing.terminal import results_table
 from jevjax.recipes import RECIPES
-from jevjax.requests import check_request, check_threshold, is_saved, require_saved_name
+from jevjax.requests import SAVED_SUFFIX, check_request, is_saved
 from jevjax.settings import RELEASED_MODEL, Sampling
+
+if TYPE_CHECKING:
+    from jevjax.encoded import EncodedVideo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +38,17 @@ class Watching:
 
     def __post_init__(self) -> None:
         Sampling().changed(fps=self.fps, max_frames=self.max_frames, context=self.context)
-        check_threshold(self.threshold)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask(Watching):
-    """Ask a video when something happens, or which option is right."""
+class Ask(Asking, Watching):
+    """Ask a video when something happens, or which option is right.
+
+    With no query it keeps asking for them. There, QUERY | OPTION | OPTION is a choice.
+    """
 
     video: Positional[Path]
+    """A video, or a .jev file that --save wrote."""
     queries: Positional[tuple[str, ...]] = ()
     options: tuple[str, ...] = ()
     """Makes the one query a choice between these."""
@@ -45,44 +56,54 @@ class Ask(Watching):
     """A JSONL with a `query`, and perhaps an `id` and `options`, on each line."""
     model: str = RELEASED_MODEL
     """A hub name, an exported folder or a run folder."""
-    dtype: DTypeName | None = None
-    """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU."""
     joint: bool = False
     """Let later questions see the earlier ones, as the paper's tables do."""
     top_k: int = 1
     """Give up to this many separate spans."""
-    json: bool = False
-    """Print one JSON list."""
     save: Path | None = None
     """Keep the encoded video in this .jev file, which then stands in for the video."""
 
     def run(self) -> None:
-        from grounding_core.media.video import probe_video
-
         questions = self._questions()
         check_request(questions, self.threshold, self.top_k)
         if self.save:
-            require_saved_name(self.save)
-        if not is_saved(self.video):
-            probe_video(self.video)
-        from jevjax.api import load
-        from jevjax.results import Choice
-
-        model = load(self.model, dtype=self.dtype)
-        read = model.open if is_saved(self.video) else model.encode
-        video = read(self.video, fps=self.fps, max_frames=self.max_frames, context=self.context)
+            require_output(self.save, SAVED_SUFFIX)
+        video = self._watch([question.task for question in questions])
         if self.save:
             video.save(self.save)
+
+        def answer(query: str, *options: str) -> Showable:
+            return (
+                video.choose(query, options)
+                if options
+                else video.ground(query, threshold=self.threshold, top_k=self.top_k)
+            )
+
         if self.options:
-            results = [video.choose(self.queries[0], self.options)]
+            results: Sequence[Showable] = [answer(self.queries[0], *self.options)]
         else:
             results = video.ask(questions, joint=self.joint, threshold=self.threshold, top_k=self.top_k)
-        if self.json:
-            print_json([result.to_json() for result in results])
-            return
-        for result in results:
-            answer = result.answer if isinstance(result, Choice) else " to ".join(map(clock, result.interval))
-            print(f"{result.query}\n  {answer}  ({result.confidence:.0%})")
+        self.show(results, lambda line: answer(*map(str.strip, line.split("|"))), Path(video.source).name, video.source)
+
+    def _watch(self, tasks: Sequence[str]) -> "EncodedVideo":
+        """All that can be refused is, before the weights are fetched."""
+        settings: dict = {"fps": self.fps, "max_frames": self.max_frames, "context": self.context}
+        if is_saved(self.video):
+            from jevjax.saved import read_header
+
+            self.check_outputs(tasks, read_header(self.video).source)
+        else:
+            from grounding_core.media.video import probe_video
+
+            self.check_outputs(tasks, self.video, needs_questions=not self.save)
+            info = probe_video(self.video)
+            from jevjax.forecast import announce
+
+            announce(self.model, info, self.dtype, **settings)
+        from jevjax.api import load
+
+        model = load(self.model, dtype=self.dtype)
+        return (model.open if is_saved(self.video) else model.encode)(self.video, **settings)
 
     def _questions(self) -> list[Question]:
         if self.options and (len(self.queries) != 1 or self.questions):
@@ -109,6 +130,7 @@ class Evaluate(Watching, Evaluation):
         from jevjax.api import load
         from jevjax.description import Description
 
+        check_request([], self.threshold, 1)
         protocol, description = dataset_protocol(self.data), Description.of(model_folder(self.model, config_only=True))
         sampling = description.sampling.changed(fps=protocol.fps, context=protocol.context)
         sampling = sampling.changed(fps=self.fps, max_frames=self.max_frames, context=self.context)

@@ -23,7 +23,7 @@ class Compiled:
         whole = sharding_of(mesh, (), ())
         by_head = sharding_of(mesh, (None, None, None, "heads"), (1, 1, 1, self.text.num_key_value_heads))
         # Always placed alike, or each new placement would be compiled again.
-        self.memory_shardings = Memory(Recurrent(whole, whole), by_head, by_head, whole)  # type: ignore[arg-type]
+        self.memory_shardings: Any = Memory(Recurrent(whole, whole), by_head, by_head, whole)  # type: ignore[arg-type]
         placed = partial(jax.jit, out_shardings=self.memory_shardings)
         self.see = jax.jit(self._method("see", "vision"), out_shardings=whole)
         self.read = jax.jit(self._method("read", "language"), out_shardings=(whole, self.memory_shardings))

@@ -27,7 +27,9 @@ def cell_gains(logits: PerCell, mask: Mask, threshold: float | Float[Array, ""],
     if smooth > 1:
         places, last = jnp.arange(logits.shape[-1]), mask.sum(-1, keepdims=True) - 1
         shifts = range(-(smooth // 2), smooth // 2 + 1)
-        logits = sum(jnp.take_along_axis(logits, jnp.clip(places + shift, 0, last), -1) for shift in shifts) / smooth
+        logits = jnp.stack(
+            [jnp.take_along_axis(logits, jnp.clip(places + shift, 0, last), -1) for shift in shifts]
+        ).mean(0)
     return logits - (jnp.log(threshold) - jnp.log(1 - threshold))
 
 

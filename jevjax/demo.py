@@ -82,7 +82,7 @@ def _write_weights(path: Path) -> None:
     params = nn.unbox(jax.jit(partial(init_videojev, config))(jax.random.key(0)))
     del params["head"]
     # As in a trained model, one DeltaNet head forgets slowly. It carries the question to its options.
-    params["language"]["last"]["deltas"]["linear_attn"]["A_log"] += np.float32([-3, 1])
+    params["language"]["last"]["deltas"]["linear_attn"]["A_log"] += np.array([-3, 1], np.float32)
     save_weights(params, partial(tensor_names, _BACKBONE, backbone="model"), path)
 
 

@@ -61,6 +61,8 @@ class EncodedVideo:
     ) -> list[Grounding | Choice]:
         """Many questions at once, with options exactly as written. If `joint`, later ones see the earlier ones."""
         check_request(questions, threshold, top_k)
+        if not questions:
+            return []
         logits = dict(zip((question.id for question in questions), self._logits(questions, joint), strict=True))
         decoder, grounded = self._model.description.config.decoder, [q for q in questions if q.task == "grounding"]
         spans = iter(

@@ -65,9 +65,9 @@ def write_shards(folder: Path, config: VideoJevConfig, params: Params) -> int:
     leaves = [
         (path, np.asarray(x).astype(jnp.bfloat16, copy=False)) for path, x in flatten_dict(params, sep=".").items()
     ]
-    shards, files, names = (
+    files: dict[str, str] = {}
+    shards, names = (
         pack([leaf.nbytes for _, leaf in leaves], _SHARD_BYTES),
-        {},
         partial(tensor_names, config.backbone_config),
     )
     for number, indices in enumerate(shards, 1):

@@ -19,15 +19,18 @@ class FeatureCache:
 
     def __init__(self, module: VideoJev) -> None:
         self._module, self._lock = module, threading.Lock()
+        self._video_locks = [threading.Lock() for _ in range(256)]
         self._kept: dict[tuple, Features] = {}
         self._room = _MEMORY_SHARE * psutil.virtual_memory().available
 
     def watch(self, vision: Params, path: str, timeline: Timeline) -> Iterator[Features]:
         """As `watching.watch`. A run samples at one rate, so the path and the size are the key."""
         key = path, timeline.size
-        if (features := self._kept.get(key)) is None:
-            features = np.concatenate(list(watch(self._module, vision, path, timeline)))
-            with self._lock:
-                if features.nbytes <= self._room and key not in self._kept:
-                    self._kept[key], self._room = features, self._room - features.nbytes
+        # Threads that want the same video wait for the first.
+        with self._video_locks[hash(key) % len(self._video_locks)]:
+            if (features := self._kept.get(key)) is None:
+                features = np.concatenate(list(watch(self._module, vision, path, timeline)))
+                with self._lock:
+                    if features.nbytes <= self._room:
+                        self._kept[key], self._room = features, self._room - features.nbytes
         yield features

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,7 +48,7 @@ def packed_row(examples: Sequence[Arrays]) -> Arrays:
     shape = bucket(len(counts), 16), bucket(int(counts.max()), min(max(length // 16, 16), 1024))
 
     mask = np.arange(shape[1]) < pad_to(counts, shape[0])[:, None]
-    own_decider = deciders(counts)
+    own_decider = deciders(counts.tolist())
 
     def by_question(values: np.ndarray) -> np.ndarray:
         table = np.zeros(shape, values.dtype)
@@ -69,7 +70,7 @@ def longest_row(context: int, width: int, dtype: DTypeLike) -> RowShapes:
     """A row that one video fills, with a question for every 2,048 tokens and up to 1,024 candidates in each."""
     length = bucket(context, CHUNK, per_doubling=2)
     readouts, table = length // 8, (bucket(length // 2048, 16), min(length // 8, 1024))
-    shapes = {
+    shapes: dict[type, dict[str, tuple[int, ...]]] = {
         np.int32: {"ids": (length,), "positions": (length, 3), "candidates": table}
         | {"readouts": (readouts,), "deciders": (readouts,)},
         np.bool_: {"is_visual": (length,), "mask": table, "is_choice": table[:1]},
@@ -87,13 +88,13 @@ class Objective:
 
     def logits(self, params: Params, batch: Batch) -> jax.Array:
         """[batch, questions, candidates]."""
-        tokens = Tokens(*(batch[name] for name in Tokens._fields))
-        scores = self.module.apply({"params": params}, tokens, batch["deciders"])
+        tokens = Tokens._make(batch[name] for name in Tokens._fields)
+        scores: Any = self.module.apply({"params": params}, tokens, batch["deciders"])
         return jax.vmap(jax.numpy.take)(scores, batch["candidates"])
 
     def __call__(self, params: Params, batch: Batch) -> Loss:
-        targets = (batch[name] for name in ("labels", "durations", "mask", "is_choice"))
-        loss = decision_loss(self.logits(params, batch), *targets, self.soft_iou_weight)
+        labels, durations, mask, is_choice = (batch[name] for name in ("labels", "durations", "mask", "is_choice"))
+        loss = decision_loss(self.logits(params, batch), labels, durations, mask, is_choice, self.soft_iou_weight)
         return loss._replace(tokens=(batch["segments"] > 0).sum(), loop_flops=self._attention_flops(batch))
 
     def _attention_flops(self, batch: Batch) -> jax.Array:

@@ -118,7 +118,7 @@ class Reader:
         # No two readouts are neighbours.
         row = token_row(prompts, features, length, length // 2)
         return self._compiled.read(
-            self._params["language"], Tokens(**{name: x[None] for name, x in row.items()}), memory
+            self._params["language"], Tokens._make(row[name][None] for name in Tokens._fields), memory
         )
 
     def _append(self, memory: Memory, new: Memory) -> Memory:

@@ -78,6 +78,7 @@ RECIPES = {
         out=Path("runs/videojev-demo"),
         data="demo-shapes",
         model=DEMO_MODEL,
+        sample=True,
         sampling=Sampling(context=4096, max_pixels=32 * 32),
         joint=False,
         epochs=18,

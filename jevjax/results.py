@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from grounding_core.padding import bucket, pad_to
 from grounding_core.records import Question, Span
+from grounding_core.showing.finding import Finding, Showable
 from jevjax.decoder import Run, cell_gains, repair, top_runs
 from jevjax.timeline import Timeline
 
@@ -24,7 +25,7 @@ class ScoredSpan(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Result:
+class Result(Showable):
     id: str
     query: str
     confidence: float
@@ -60,6 +61,16 @@ class Grounding(Result):
     """`interval`, and then up to `top_k` − 1 more that pass the threshold. They do not overlap."""
     threshold: float = field(repr=False)
 
+    def finding(self) -> Finding:
+        return Finding(
+            query=self.query,
+            confidence=self.confidence,
+            spans=[(span.start, span.end) for span in self.spans],
+            found=self.found,
+            cells=np.column_stack([self.timeline.bounds, self.probabilities]).tolist(),
+            threshold=self.threshold,
+        )
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Choice(Result):
@@ -68,6 +79,10 @@ class Choice(Result):
     answer: str
     answer_index: int
     options: tuple[str, ...] = field(repr=False)
+
+    def finding(self) -> Finding:
+        options = list(zip(self.options, self.probabilities.tolist(), strict=True))
+        return Finding(query=self.query, confidence=self.confidence, options=options)
 
 
 def choice_result(question: Question, logits: PerCandidate, timeline: Timeline) -> Choice:

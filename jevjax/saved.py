@@ -21,12 +21,12 @@ from grounding_core.errors import InputError
 from grounding_core.folders import drafting
 from grounding_core.layers import Params
 from grounding_core.padding import pad_to
-from grounding_core.paths import local_file
+from grounding_core.paths import local_file, require_output
 from grounding_core.records import VideoInfo
 from jevjax.backbones.language import Memory
 from jevjax.backbones.mixers import Recurrent
 from jevjax.description import Description
-from jevjax.requests import require_saved_name
+from jevjax.requests import SAVED_SUFFIX
 from jevjax.settings import Sampling
 
 _FORMAT_VERSION = 1
@@ -74,7 +74,7 @@ def identify(description: Description, params: Params, dtype: DTypeLike) -> Iden
 
 
 def write_saved(path: str | Path, header: Header, memory: Memory) -> None:
-    require_saved_name(path)
+    require_output(path, SAVED_SUFFIX)
     tensors = {**memory.recurrent._asdict(), "keys": memory.keys, "values": memory.values}
     with drafting(Path(path)) as draft:
         try:

@@ -47,8 +47,8 @@ class Timeline:
 
     @cached_property
     def bounds(self) -> Float[np.ndarray, "pairs 2"]:
-        """Cells meet halfway between their centres, and cover the video."""
-        edges = np.concatenate([[0], (self.centres[:-1] + self.centres[1:]) / 2, [self.duration]])
+        """Cells meet halfway between their nearest frames, and cover the video."""
+        edges = np.concatenate([[0], (self.pair_times[:-1, 1] + self.pair_times[1:, 0]) / 2, [self.duration]])
         return np.stack([edges[:-1], edges[1:]], axis=-1)
 
     @property

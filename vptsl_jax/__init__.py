@@ -10,7 +10,8 @@ from grounding_core.lazy import lazy_attributes
 if TYPE_CHECKING:
     from grounding_core.errors import InputError
     from grounding_core.records import Cue, Question
-    from vptsl_jax.api import Answer, Model, load
+    from vptsl_jax.answer import Answer
+    from vptsl_jax.api import Model, load
     from vptsl_jax.features import extract_features
     from vptsl_jax.pretrained import convert
 
@@ -19,7 +20,7 @@ __all__ = ["Answer", "Cue", "InputError", "Model", "Question", "convert", "extra
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "Answer": "vptsl_jax.api",
+        "Answer": "vptsl_jax.answer",
         "Cue": "grounding_core.records",
         "InputError": "grounding_core.errors",
         "Model": "vptsl_jax.api",

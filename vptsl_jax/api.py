@@ -1,8 +1,6 @@
 """Asking a trained VPTSL model."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +18,13 @@ from grounding_core.media.features import read_features
 from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
 from grounding_core.padding import stack_padded
 from grounding_core.questions import check_question
-from grounding_core.records import Cue, Question, Record, Span
+from grounding_core.records import Cue, Question, Record
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, place
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Batch
 from grounding_core.workers import Copyable
+from vptsl_jax.answer import Answer, make_answer
 from vptsl_jax.decoder import best_span
 from vptsl_jax.features import cached_features
 from vptsl_jax.i3d import FEATURE_WIDTH
@@ -36,29 +35,6 @@ from vptsl_jax.passage import TextEncoder
 RUN = "VPTSL run"
 File = str | Path
 Subtitles = File | Sequence[Cue]
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The span of the subtitles that answers a question."""
-
-    id: str
-    interval: Span
-    text: str
-    confidence: float
-    """The probability of exactly this first and last cue."""
-    cues: tuple[int, int]
-    """The indices of the first and the last cue."""
-    logits: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
-    """Each cue's start logit, and its end logit."""
-    probabilities: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
-
-    def to_json(self) -> dict[str, Any]:
-        arrays = {
-            name: dict(zip(("start", "end"), getattr(self, name).tolist(), strict=True))
-            for name in ("probabilities", "logits")
-        }
-        return {"id": self.id, "task": "grounding"} | vars(self) | arrays
 
 
 @partial(jax.jit, static_argnums=0)
@@ -116,7 +92,9 @@ class Model:
         inputs = VideoInputs(self.config, self._encode, cues, self._features(features, video))
         # All are sent before the first is awaited, so that the device never waits for the host.
         pending = [_point(self._module, self.params, stack_padded([inputs.question(q.query)], 1)) for q in questions]
-        return [_answer(question, cues, *jax.device_get(out)) for question, out in zip(questions, pending, strict=True)]
+        return [
+            make_answer(question, cues, *jax.device_get(out)) for question, out in zip(questions, pending, strict=True)
+        ]
 
     def copyable(self) -> Copyable:
         """For evaluation on all devices."""
@@ -153,24 +131,6 @@ class Model:
 def require_grounding(question: Question) -> None:
     if question.task != "grounding":
         raise InputError(f"question {question.id} has options, but VPTSL only finds spans")
-
-
-def _answer(
-    question: Question, cues: Sequence[Cue], logits: np.ndarray, probabilities: np.ndarray, span: tuple
-) -> Answer:
-    logits, probabilities = logits[:, 0, : len(cues)], probabilities[:, 0, : len(cues)]
-    if not np.isfinite(logits).all():
-        raise InputError(f"the model gives non-finite scores for question {question.id}: its weights are damaged")
-    first, last = (int(index[0]) for index in span)
-    return Answer(
-        id=question.id,
-        interval=(cues[first].start, cues[last].end),
-        text=" ".join(cue.text for cue in cues[first : last + 1]),
-        confidence=float(probabilities[0, first] * probabilities[1, last]),
-        cues=(first, last),
-        logits=logits,
-        probabilities=probabilities,
-    )
 
 
 def parameter_shapes(config: VPTSLConfig) -> Params:

@@ -7,20 +7,26 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from grounding_core.commands import Score, clock, dispatch, print_json, results_table
+from grounding_core.asking import Asking
+from grounding_core.commands import Score, dispatch, print_json
 from grounding_core.errors import InputError
 from grounding_core.records import Question
-from grounding_core.settings import DTypeName, Evaluation
+from grounding_core.settings import Evaluation
+from grounding_core.showing.finding import clock_span
+from grounding_core.showing.terminal import plain, results_table
 from vptsl_jax.recipes import RECIPES
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask:
-    """Find the span of a video that answers each question."""
+class Ask(Asking):
+    """Find the span of a video that answers each question.
+
+    With no question it keeps asking for them.
+    """
 
     file: Positional[Path]
     """A subtitle file, or a video whose subtitles lie beside it or inside it."""
-    questions: Positional[tuple[str, ...]]
+    questions: Positional[tuple[str, ...]] = ()
     model: str
     """A run folder."""
     subtitles: Path | None = None
@@ -29,30 +35,21 @@ class Ask:
     """A .npy file with a vector a second, for a model that was trained with visual features."""
     i3d_weights: Path | None = None
     """rgb_imagenet.pt, with which the features are computed from the video instead, once."""
-    dtype: DTypeName | None = None
-    """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU."""
-    json: bool = False
-    """Print one JSON list."""
 
     def run(self) -> None:
         from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
 
-        if not self.questions:
-            raise InputError("give at least one question after the file")
-        if self.subtitles and not is_video(self.file):
+        video = self.file if is_video(self.file) else None
+        if self.subtitles and not video:
             raise InputError(f"{self.file}: is no video, and --subtitles goes with one")
+        self.check_outputs(["grounding"] * len(self.questions), video)
         cues = read_subtitles(self.subtitles or find_subtitles(self.file))
         from vptsl_jax.api import load
 
         questions = [Question(str(index), query) for index, query in enumerate(self.questions)]
         model = load(self.model, dtype=self.dtype, i3d_weights=self.i3d_weights)
-        answers = model.ask_all(questions, cues, self.features, video=self.file if is_video(self.file) else None)
-        if self.json:
-            print_json([answer.to_json() for answer in answers])
-            return
-        for query, answer in zip(self.questions, answers, strict=True):
-            start, end = map(clock, answer.interval)
-            print(f"{query}\n  {start} to {end}  ({answer.confidence:.0%})\n  {answer.text}")
+        answers = model.ask_all(questions, cues, self.features, video=video)
+        self.show(answers, lambda query: model.ask(query, cues, self.features, video=video), self.file.name, video)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +112,7 @@ class Subtitles:
         if self.json:
             print_json([dataclasses.asdict(cue) for cue in cues])
         else:
-            print(*(f"{clock(cue.start)} to {clock(cue.end)}  {cue.text}" for cue in cues), sep="\n")
+            print(*(f"{clock_span((cue.start, cue.end))}  {plain(cue.text)}" for cue in cues), sep="\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

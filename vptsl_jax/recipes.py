@@ -59,6 +59,7 @@ RECIPES = {
         out=Path("runs/vptsl-demo"),
         data="demo-lessons",
         model=DEMO_MODEL,
+        sample=True,
         epochs=5,
         learning_rate=5e-3,
         visual_width=16,

@@ -14,7 +14,8 @@ from grounding_core.errors import InputError
 from grounding_core.evaluation import write_results
 from grounding_core.folders import SAVED, require_kind
 from grounding_core.hosts import join_hosts, on_first_host
-from grounding_core.paths import locate, resolved, staged
+from grounding_core.paths import copy_file, locate, resolved, staged
+from grounding_core.records import Record
 from grounding_core.settings import Recipe
 from grounding_core.sharding import describe_mesh, make_mesh, shard_count
 from grounding_core.sharing import shared_claim, shared_dataset
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 # These leave the result as it is. The data is compared by its content, wherever it lies.
 _FREE = (
-    *("summary", "out", "data", "data_dir", "validation", "test", "mesh", "hosts", "hardware"),
+    *("summary", "sample", "out", "data", "data_dir", "validation", "test", "mesh", "hosts", "hardware"),
     *("training.microbatch_size", "training.remat", "training.save_minutes"),
 )
 
@@ -69,6 +70,8 @@ def run_training(
         if settings.test and "test" in dataset.splits:
             predictions["test"] = predict_all(best, dataset.splits["test"], "test")
         predictions = predictions or {"train": predict_all(best, dataset.splits["train"], "train")}
+        if settings.sample and "test" in dataset.splits:
+            on_first_host(lambda: _leave_sample(dataset.splits["test"][0], out))
         return on_first_host(lambda: write_results(out, dataset, predictions))
 
 
@@ -80,6 +83,11 @@ def _describe(task: Task, out: Path) -> None:
     if not any(out.glob(SAVED)):
         with staged(out / "model") as folder:
             task.describe(folder)
+
+
+def _leave_sample(record: Record, out: Path) -> None:
+    for file in filter(None, (record.video_path, record.subtitles_path, record.features_path)):
+        copy_file(file, out / f"sample{Path(file).suffix}")
 
 
 def _announce(mesh: Mesh, batch_size: int) -> None:

@@ -57,7 +57,7 @@ def _on_device(
         chosen -= jax.lax.axis_index(sharing) * len(down)
     count = x.shape[0] * x.shape[1]
     parts = next(parts for parts in range(-(-count // _TOKENS_AT_ONCE), count + 1) if count % parts == 0)
-    apply = jax.checkpoint(lambda part: apply_experts(*part, gate_up, down), prevent_cse=False)
+    apply = jax.checkpoint(lambda part: apply_experts(part[0], part[1], part[2], gate_up, down), prevent_cse=False)
     summed = jax.lax.map(apply, tuple(y.reshape(parts, count // parts, -1) for y in (x, chosen, shares)))
     return (jax.lax.psum(summed.reshape(x.shape), sharing),)
 

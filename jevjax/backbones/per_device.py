@@ -15,7 +15,7 @@ def mesh_axes(logical: str, size: int, without: Sequence[str] = ()) -> tuple[str
     """The mesh axes that cut a logical axis of this size: as many of those in the sharding table as divide it."""
     mesh = jax.sharding.get_abstract_mesh()
     chosen: tuple[str, ...] = ()
-    for name in () if mesh.empty else dict(nn.get_logical_axis_rules()).get(logical, ()):
+    for name in () if mesh.empty else dict(nn.get_logical_axis_rules()).get(logical) or ():
         if name not in without and mesh.shape[name] > 1 and size % share_count((*chosen, name)) == 0:
             chosen += (name,)
     return chosen

@@ -21,9 +21,10 @@ class _CausalMask(splash.CausalMask):
 
 def splash_attention(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, interpret: bool = False) -> Queries:
     _, length, heads, _ = queries.shape
+    blocks: dict = {f"block_{name}": math.gcd(length, 512) for name in _BLOCKS}
     kernel = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([_CausalMask((length, length))] * heads),
-        block_sizes=splash.BlockSizes(**{f"block_{name}": math.gcd(length, 512) for name in _BLOCKS}),
+        block_sizes=splash.BlockSizes(**blocks),
         interpret=interpret,
     )
     segments = jnp.where(ranges[..., 1], ranges[..., 0], -1)

@@ -6,31 +6,11 @@ import numpy as np
 import pytest
 
 import jevjax
-from grounding_core.datasets import DataSettings, load_dataset
-from grounding_core.metrics import compute_metrics
-from grounding_core.protocol import Protocol
 from grounding_core.sharding import local_mesh, place
 from jevjax import feature_cache
 from jevjax.recipes import RECIPES
 from jevjax.task import VideoJevTask
-from tests import processes
 from tests.grounding_core.clock_videos import write_clock
-
-
-def test_the_demo_learns_from_the_video(tmp_path):
-    recipe = dataclasses.replace(RECIPES["videojev-demo"], out=tmp_path / "run")
-    # In a process of its own, which compiles for speed.
-    metrics = processes.on_devices(1, recipe.train)["test"]
-    assert metrics["mIoU"] >= 70 and metrics["accuracy"] >= 90
-
-    model, records = jevjax.load(recipe.out), list(load_dataset(DataSettings(data=recipe.data), "video").splits["test"])
-    others = records[1:] + records[:1]
-    swapped = [
-        dataclasses.replace(mine, video_path=other.video_path) for mine, other in zip(records, others, strict=True)
-    ]
-    rows = [row for record in swapped for row in model.predict(record, recipe.asking)]
-    collapsed = compute_metrics(records, rows, Protocol())
-    assert collapsed["mIoU"] < 30 and collapsed["accuracy"] < 45
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,7 @@ def named(config, params):
 
 def their_model(config, params):
     values = dataclasses.asdict(config.backbone_config)
-    values["text_config"]["layer_types"] = list(values["text_config"]["layer_types"])
+    values["text_config"] |= {"layer_types": list(tiny.TEXT.layer_types), "num_hidden_layers": 6}
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**values)).eval()
     report = model.load_state_dict({k: torch.tensor(v) for k, v in named(config, params).items()}, strict=False)
     assert not report.unexpected_keys

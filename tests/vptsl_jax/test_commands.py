@@ -141,7 +141,7 @@ def test_mistakes_in_asking(run, data, published, refusal, tmp_path):
     subtitles = data.parent / "0.srt"
     assert "absent.srt: no such file" in refusal("ask", tmp_path / "absent.srt", "crop?", "--model", run)
     assert "is a directory" in refusal("ask", tmp_path, "crop?", "--model", run)
-    assert "at least one question" in refusal("ask", subtitles, "--model", run)
+    assert "no questions" in refusal("ask", subtitles, "--model", run)
     assert "blank" in refusal("ask", subtitles, " ", "--model", run)
     assert "too long" in refusal("ask", subtitles, "crop " * 300, "--model", run)
     assert "text only" in refusal("ask", subtitles, "crop?", "--model", run, "--features", tmp_path / "0.npy")

@@ -17,8 +17,8 @@ from tests.shared import shared
 from tests.vptsl_jax.tiny import DEBERTA
 from vptsl_jax.encoders import make_encoder
 from vptsl_jax.encoders.deberta import distance_scores
-from vptsl_jax.passage import TextEncoder
 from vptsl_jax.encoders.names import tensor_names
+from vptsl_jax.passage import TextEncoder
 from vptsl_jax.pretrained import FlaxEncoder, read_hugging_face
 
 

@@ -1,0 +1,1 @@
+"""Results for people: at the terminal, as web pages and in notebooks."""
