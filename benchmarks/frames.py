@@ -34,7 +34,11 @@ def write_video(path: Path, seconds: int, height: int, width: int, rate: int = 3
             with av.open(path.with_suffix(".loop.mp4")) as source:
                 copy = container.streams.video[0] if start else container.add_stream_from_template(source.streams[0])
                 for packet in source.demux():
-                    if packet.pts is not None and packet.dts is not None:
+                    if (
+                        packet.pts is not None
+                        and packet.dts is not None
+                        and packet.dts * packet.time_base < seconds - start
+                    ):
                         shift = int(start / packet.time_base)
                         packet.stream, packet.pts, packet.dts = copy, packet.pts + shift, packet.dts + shift
                         container.mux(packet)

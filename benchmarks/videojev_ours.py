@@ -19,7 +19,7 @@ from jevjax.reader import Reader
 from jevjax.watching import see_frames
 
 
-def _config(values: dict[str, Any]) -> VideoJevConfig:
+def config_of(values: dict[str, Any]) -> VideoJevConfig:
     text = {name: value for name, value in values["text_config"].items() if name != "num_hidden_layers"}
     rope = text["rope_parameters"] | {"mrope_section": tuple(text["rope_parameters"]["mrope_section"])}
     text |= {"layer_types": tuple(text["layer_types"]), "rope_parameters": RopeConfig(**rope)}
@@ -32,7 +32,7 @@ def _config(values: dict[str, Any]) -> VideoJevConfig:
 
 class _Asking:
     def __init__(self, setting: Setting, **sizes: int) -> None:
-        self.inputs, self.config = Inputs(**sizes), _config(backbone(setting)())
+        self.inputs, self.config = Inputs(**sizes), config_of(backbone(setting)())
         self.module = VideoJev(self.config, np.dtype(setting.dtype))
         self.params = random_params(
             parameter_shapes(self.config), partial(tensor_names, self.config.backbone_config), setting.dtype
@@ -63,7 +63,7 @@ def next_question(setting: Setting, **sizes: int) -> Work:
 
 
 def train(setting: Setting, **sizes: int) -> Work:
-    inputs, config = Inputs(**sizes), _config(backbone(setting)(layers=8))
+    inputs, config = Inputs(**sizes), config_of(backbone(setting)(layers=8))
     text, prompt = config.backbone_config.text_config, Prompt.join([inputs.video, *inputs.turns])
     row = packed_row([example_arrays(prompt, inputs.features(text.hidden_size), inputs.questions, inputs.timeline)])
     shapes = {group: parameter_shapes(config)[group] for group in ("language", "head")}

@@ -9,6 +9,7 @@ from benchmarks.jax_side import random_params, training
 from benchmarks.measuring import Setting, Work
 from benchmarks.published import DEBERTA_BASE, DEBERTA_LARGE
 from benchmarks.vptsl_inputs import FEATURE_WIDTH, vptsl_batch
+from grounding_core.layers import lean_jit
 from vptsl_jax.encoders import init_encoder, make_encoder
 from vptsl_jax.encoders.deberta import DebertaConfig
 from vptsl_jax.encoders.names import tensor_names
@@ -27,7 +28,7 @@ def forward(setting: Setting, tokens: int) -> Work:
     config, ids = DebertaConfig(**DEBERTA_LARGE), vptsl_batch(tokens)["tokens"][0]
     shapes = jax.eval_shape(partial(init_encoder, config), jax.random.key(0))
     params = random_params(shapes, partial(tensor_names, config), setting.dtype)
-    encode = jax.jit(make_encoder(config, setting.dtype).apply)
+    encode = lean_jit(make_encoder(config, setting.dtype).apply)
     return Work(
         [lambda: np.asarray(encode({"params": params}, ids, ids, np.array([tokens])))], flops=_flops(config, tokens)
     )

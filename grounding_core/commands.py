@@ -70,7 +70,7 @@ def user_facing(program: str) -> Iterator[None]:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         yield
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again when it flushes on exit.

@@ -35,7 +35,7 @@ def model_folder(name: str | Path, *, config_only: bool = False) -> Path:
         """Shows nothing when all is cached. `delay` alone would not do, as the hub redraws its bars at the end."""
 
         def __init__(self, *args: Any, **settings: Any) -> None:
-            super().__init__(*args, **settings | {"delay": 1, "leave": False})
+            super().__init__(*args, **settings | {"delay": 1, "leave": False, "disable": None})
 
         def display(self, *args: Any, **settings: Any) -> bool:
             return self.format_dict["elapsed"] >= self.delay and super().display(*args, **settings)

@@ -11,6 +11,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
@@ -22,10 +23,30 @@ MASKED = -1e30
 """A score that softmax ignores. It is finite, so that a row of padding gives no NaN."""
 
 
+lean_jit = partial(jax.jit, compiler_options={"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"})
+"""For whole models. A CPU gets its working memory anew at each call, so less of it is also quicker."""
+
+
 def contract(formula: str, left: Array, right: Array, result: DTypeLike | None = None) -> Array:
     """`einsum` in the type of `left`. Accelerators round float32 products unless they are told not to."""
     precision = jax.lax.Precision.HIGHEST if left.dtype == jnp.float32 else None
     return jnp.einsum(formula, left, right.astype(left.dtype), precision=precision, preferred_element_type=result)
+
+
+def unfused(function: Callable[..., Array]) -> Callable[..., Array]:
+    """On a CPU, keeps `function` and its gradient from being fused with their neighbours.
+
+    That compiler fuses transposes, pads and reshapes into loops that it then cannot vectorise.
+    """
+    apart = jax.jit(function)
+
+    def call(*arrays: Array) -> Array:
+        if jax.default_backend() != "cpu" or jax.sharding.get_abstract_mesh().size > 1:
+            return function(*arrays)
+        with set_xla_metadata(inlineable="false"):
+            return apart(*arrays)
+
+    return call
 
 
 def masked_mean(values: Float[Array, "*batch n"], mask: Bool[Array, "*batch n"]) -> Float[Array, "*batch"]:
@@ -54,6 +75,9 @@ def weight(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ..
 
 
 def _declare(module: nn.Module, name: str, box: type, init: Initializer, shape: tuple[int, ...], axes: Axes) -> Array:
+    if module.has_variable("params", name):
+        # `param` would trace the initializer to check the shape, which loading has done, at half the cost of a trace.
+        return nn.unbox(module.get_variable("params", name))
     return module.param(name, lambda key: box(init(key, shape), axes or (None,) * len(shape)))
 
 
@@ -62,11 +86,16 @@ def stacked(layer: type[nn.Module], count: int, *, remat: bool = False, in_axes:
     return nn.scan(
         nn.remat(layer, prevent_cse=False) if remat else layer,
         length=count,
+        check_constancy_invariants=False,
         in_axes=in_axes,
         variable_axes={"params": 0},
         split_rngs={"params": True},
         metadata_params={nn.PARTITION_NAME: "layers"},
     )
+
+
+# For the weight's gradient, a CPU transposes the output's, which is slow when fused with the work before it.
+_project = unfused(partial(contract, "...i,oi->...o"))
 
 
 class LinearWeight(nn.LogicallyPartitioned):
@@ -82,10 +111,10 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch width"]:
-        shape, project = (self.width, x.shape[-1]), partial(contract, "...i,oi->...o")
-        y = project(x, _declare(self, "weight", LinearWeight, self.init_weight, shape, self.axes))
+        shape = (self.width, x.shape[-1])
+        y = _project(x, _declare(self, "weight", LinearWeight, self.init_weight, shape, self.axes))
         if self.has_variable("params", "lora_a"):
-            y += project(project(x, self.get_variable("params", "lora_a")), self.get_variable("params", "lora_b"))
+            y += _project(_project(x, self.get_variable("params", "lora_a")), self.get_variable("params", "lora_b"))
         if self.use_bias:
             y += weight(self, "bias", nn.initializers.zeros, (self.width,), self.axes[:1]).astype(y.dtype)
         return y

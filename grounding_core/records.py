@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Span = tuple[float, float]
 TaskName = Literal["grounding", "choice"]
+
+
+class ScoredSpan(NamedTuple):
+    start: float
+    end: float
+    score: float
 
 
 @dataclass(frozen=True)

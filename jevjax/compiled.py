@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from grounding_core.layers import Params
+from grounding_core.layers import Params, lean_jit
 from grounding_core.sharding import sharded_activations, sharding_of
 from jevjax.backbones.language import Memory, empty_memory
 from jevjax.backbones.mixers import Recurrent
@@ -25,8 +25,8 @@ class Compiled:
         # Always placed alike, or each new placement would be compiled again.
         self.memory_shardings: Any = Memory(Recurrent(whole, whole), by_head, by_head, whole)  # type: ignore[arg-type]
         placed = partial(jax.jit, out_shardings=self.memory_shardings)
-        self.see = jax.jit(self._method("see", "vision"), out_shardings=whole)
-        self.read = jax.jit(self._method("read", "language"), out_shardings=(whole, self.memory_shardings))
+        self.see = lean_jit(self._method("see", "vision"), out_shardings=whole)
+        self.read = lean_jit(self._method("read", "language"), out_shardings=(whole, self.memory_shardings))
         self.score = jax.jit(self._method("score", "head"), out_shardings=whole)
         self.empty = placed(partial(empty_memory, self.text, dtype=module.dtype), static_argnums=0)
         self.resize = placed(_resize, static_argnums=1)

@@ -42,7 +42,7 @@ def demo_tokenizer() -> Tokenizer:
     return tokenizer
 
 
-_BACKBONE = BackboneConfig(
+BACKBONE = BackboneConfig(
     model_type="qwen3_5",
     text_config=TextConfig(
         vocab_size=512,
@@ -72,18 +72,18 @@ def demo_backbone() -> Path:
     folder = cache_folder("models") / "demo-qwen-1"
     if not folder.exists():
         with new_folder(folder) as draft:
-            write_description(draft, _BACKBONE)
+            write_description(draft, BACKBONE)
             _write_weights(draft / "model.safetensors")
     return folder
 
 
 def _write_weights(path: Path) -> None:
-    config = VideoJevConfig(backbone_config=_BACKBONE)
+    config = VideoJevConfig(backbone_config=BACKBONE)
     params = nn.unbox(jax.jit(partial(init_videojev, config))(jax.random.key(0)))
     del params["head"]
     # As in a trained model, one DeltaNet head forgets slowly. It carries the question to its options.
     params["language"]["last"]["deltas"]["linear_attn"]["A_log"] += np.array([-3, 1], np.float32)
-    save_weights(params, partial(tensor_names, _BACKBONE, backbone="model"), path)
+    save_weights(params, partial(tensor_names, BACKBONE, backbone="model"), path)
 
 
 def write_description(folder: Path, backbone: BackboneConfig) -> None:

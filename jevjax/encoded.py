@@ -38,6 +38,10 @@ class EncodedVideo:
         self.source, self.info, self.sampling, self.timeline = source, info, sampling, timeline
         self._model, self._prompt, self._reader = model, prompt, reader
 
+    @property
+    def tokens(self) -> int:
+        return len(self._prompt)
+
     def save(self, path: str | Path) -> None:
         """For `Model.open`. The name ends in `.jev`."""
         header = Header(model=self._model.identity, source=self.source, video=self.info, sampling=self.sampling)

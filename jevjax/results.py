@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from grounding_core.padding import bucket, pad_to
-from grounding_core.records import Question, Span
+from grounding_core.records import Question, ScoredSpan, Span
 from grounding_core.showing.finding import Finding, Showable
 from jevjax.decoder import Run, cell_gains, repair, top_runs
 from jevjax.timeline import Timeline
 
 PerCandidate = Float[np.ndarray, " candidates"]
-
-
-class ScoredSpan(NamedTuple):
-    start: float
-    end: float
-    score: float
-    """The sum of its cells' logits over the threshold's."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +51,7 @@ class Grounding(Result):
     found: bool
     """Whether any cell passes the threshold. If none does, `interval` is the one that comes nearest."""
     spans: tuple[ScoredSpan, ...] = field(repr=False)
-    """`interval`, and then up to `top_k` − 1 more that pass the threshold. They do not overlap."""
+    """`interval`, and then up to `top_k` − 1 more that do not overlap, each with its summed gain."""
     threshold: float = field(repr=False)
 
     def finding(self) -> Finding:

@@ -3,14 +3,24 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from grounding_core.errors import InputError
-from grounding_core.records import Cue, Question, Span
+from grounding_core.records import Cue, Question, ScoredSpan, Span
 from grounding_core.showing.finding import Finding, Showable
+from vptsl_jax.decoder import ranked_spans
+
+
+class Pointing(NamedTuple):
+    """The device's results for one question: of `span_marginals`, `best_span` and `spread_spans`."""
+
+    logits: Any
+    probabilities: Any
+    likeliest: Any
+    spread: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +32,11 @@ class Answer(Showable):
     interval: Span
     text: str
     confidence: float
-    """The probability of exactly this first and last cue."""
+    """The IoU with the true span that the model expects."""
     cues: tuple[int, int]
     """The indices of the first and the last cue."""
+    spans: tuple[ScoredSpan, ...] = dataclasses.field(repr=False)
+    """`interval`, and then up to `top_k` − 1 more that share no cue, each with its expected IoU."""
     logits: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
     """Each cue's start logit, and its end logit."""
     probabilities: Float[np.ndarray, "2 cues"] = dataclasses.field(repr=False)
@@ -32,11 +44,11 @@ class Answer(Showable):
 
     def finding(self) -> Finding:
         starts, ends = self.probabilities
-        inside = starts.cumsum() * ends[::-1].cumsum()[::-1]
+        inside = np.clip(starts.cumsum() - ends.cumsum() + ends, 0, 1)
         return Finding(
             query=self.query,
             confidence=self.confidence,
-            spans=[self.interval],
+            spans=[(span.start, span.end) for span in self.spans],
             cells=[(cue.start, cue.end, score) for cue, score in zip(self.subtitles, inside.tolist(), strict=True)],
             cues=self.subtitles,
             answer_cues=range(self.cues[0], self.cues[1] + 1),
@@ -51,21 +63,24 @@ class Answer(Showable):
         return {"id": self.id, "task": "grounding"} | fields | arrays
 
 
-def make_answer(
-    question: Question, cues: Sequence[Cue], logits: np.ndarray, probabilities: np.ndarray, span: tuple
-) -> Answer:
-    logits, probabilities = logits[:, 0, : len(cues)], probabilities[:, 0, : len(cues)]
+def make_answer(question: Question, cues: Sequence[Cue], pointing: Pointing, decoding: str, top_k: int) -> Answer:
+    logits, probabilities = pointing.logits[:, : len(cues)], pointing.probabilities[:, : len(cues)]
     if not np.isfinite(logits).all():
         raise InputError(f"the model gives non-finite scores for question {question.id}: its weights are damaged")
-    first, last = (int(index[0]) for index in span)
+    times, lead = (
+        np.array([(cue.start, cue.end) for cue in cues]),
+        pointing.likeliest if decoding == "likeliest" else None,
+    )
+    (first, last, expected), *_ = ranked = ranked_spans(times, pointing.spread, lead, top_k)
     return Answer(
         id=question.id,
         query=question.query,
-        subtitles=cues,
         interval=(cues[first].start, cues[last].end),
         text=" ".join(cue.text for cue in cues[first : last + 1]),
-        confidence=float(probabilities[0, first] * probabilities[1, last]),
+        confidence=expected,
         cues=(first, last),
+        spans=tuple(ScoredSpan(cues[first].start, cues[last].end, score) for first, last, score in ranked),
         logits=logits,
         probabilities=probabilities,
+        subtitles=cues,
     )

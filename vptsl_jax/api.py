@@ -7,45 +7,46 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float
 
 from grounding_core.configs import parse_config, read_tokenizer
 from grounding_core.errors import InputError
 from grounding_core.folders import folder_kind
 from grounding_core.hub import model_folder, read_json
-from grounding_core.layers import MASKED, Params
+from grounding_core.layers import Params, lean_jit
 from grounding_core.media.features import read_features
 from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
 from grounding_core.padding import stack_padded
 from grounding_core.questions import check_question
 from grounding_core.records import Cue, Question, Record
-from grounding_core.settings import DTypeName
+from grounding_core.settings import DTypeName, require_between
 from grounding_core.sharding import compute_dtype, inference_mesh, place
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Batch
 from grounding_core.workers import Copyable
-from vptsl_jax.answer import Answer, make_answer
-from vptsl_jax.decoder import best_span
+from vptsl_jax.answer import Answer, Pointing, make_answer
+from vptsl_jax.decoder import best_span, span_marginals, spread_spans
 from vptsl_jax.features import cached_features
 from vptsl_jax.i3d import FEATURE_WIDTH
 from vptsl_jax.inputs import VideoInputs
 from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
 from vptsl_jax.passage import TextEncoder
+from vptsl_jax.sentences import SentenceEncoder
 
 RUN = "VPTSL run"
+SENTENCE_TOKENIZER = "sentence_tokenizer.json"
 File = str | Path
 Subtitles = File | Sequence[Cue]
 
 
-@partial(jax.jit, static_argnums=0)
-def _point(
-    module: VPTSL, params: Params, batch: Batch
-) -> tuple[
-    Float[Array, "2 batch cues"], Float[Array, "2 batch cues"], tuple[Int[Array, " batch"], Int[Array, " batch"]]
-]:
+@partial(lean_jit, static_argnums=0)
+def _point(module: VPTSL, params: Params, batch: Batch) -> Pointing:
+    """For a batch of one."""
     start, end, _ = module.logits(params, batch)
-    logits = jax.numpy.where(batch["cue_mask"], jax.numpy.stack([start, end]), MASKED)
-    return logits, jax.nn.softmax(logits), best_span(start, end, batch["cue_mask"])
+    cues, stack = (start[0], end[0], batch["cue_mask"][0]), jax.numpy.stack
+    return Pointing(
+        stack(cues[:2]), stack(span_marginals(*cues)), stack(best_span(*cues)), stack(spread_spans(*cues), 1)
+    )
 
 
 class Model:
@@ -60,17 +61,27 @@ class Model:
         i3d_weights: Path | None = None,
     ) -> None:
         self.config, self.params, self._dtype = config, params, dtype
-        self._encode, self._module, self._i3d_weights = encode, VPTSL(config, compute_dtype(dtype)), i3d_weights
+        self._encode, self._i3d_weights = encode, i3d_weights
+        self._module = VPTSL(
+            config, compute_dtype(dtype), reads=any(x.any() for x in jax.tree.leaves(params["pointer"]))
+        )
+        self._sentences = sentence_encoder(config, encode, params)
 
     def ask(
-        self, question: str, subtitles: Subtitles, features: File | None = None, *, video: File | None = None
+        self,
+        question: str,
+        subtitles: Subtitles,
+        features: File | None = None,
+        *,
+        video: File | None = None,
+        top_k: int = 1,
     ) -> Answer:
         """`subtitles` is a subtitle file, cues, or a video whose subtitles lie beside it or inside it.
 
         A model that was trained with visual features reads them from the `.npy` file `features`. Without one it
         computes them from `video`, or from the video that stands for the subtitles.
         """
-        return self.ask_all([Question("0", question)], subtitles, features, video=video)[0]
+        return self.ask_all([Question("0", question)], subtitles, features, video=video, top_k=top_k)[0]
 
     def ask_all(
         self,
@@ -79,8 +90,10 @@ class Model:
         features: File | None = None,
         *,
         video: File | None = None,
+        top_k: int = 1,
     ) -> list[Answer]:
         """Several questions about one video. No answer depends on the other questions."""
+        require_between(1, 1024, top_k=top_k)
         for question in questions:
             check_question(question)
             require_grounding(question)
@@ -89,11 +102,12 @@ class Model:
             subtitles = read_subtitles(find_subtitles(Path(subtitles)))
         if not (cues := sorted(subtitles, key=lambda cue: cue.start)):
             raise InputError("the subtitles have no cues")
-        inputs = VideoInputs(self.config, self._encode, cues, self._features(features, video))
+        inputs = VideoInputs(self.config, self._encode, cues, self._features(features, video), self._sentences)
         # All are sent before the first is awaited, so that the device never waits for the host.
         pending = [_point(self._module, self.params, stack_padded([inputs.question(q.query)], 1)) for q in questions]
         return [
-            make_answer(question, cues, *jax.device_get(out)) for question, out in zip(questions, pending, strict=True)
+            make_answer(question, cues, jax.device_get(out), self.config.decoding, top_k)
+            for question, out in zip(questions, pending, strict=True)
         ]
 
     def copyable(self) -> Copyable:
@@ -133,6 +147,12 @@ def require_grounding(question: Question) -> None:
         raise InputError(f"question {question.id} has options, but VPTSL only finds spans")
 
 
+def sentence_encoder(config: VPTSLConfig, encode: TextEncoder, params: Params) -> SentenceEncoder | None:
+    if config.sentences and encode.for_sentences:
+        return SentenceEncoder(config.sentences, encode.for_sentences, params["sentences"])
+    return None
+
+
 def parameter_shapes(config: VPTSLConfig) -> Params:
     return jax.eval_shape(partial(init_vptsl, config), jax.random.key(0))
 
@@ -141,9 +161,9 @@ def read_description(run: Path) -> tuple[VPTSLConfig, TextEncoder]:
     if folder_kind(run) != RUN:
         raise InputError(f"{run}: not the folder of a VPTSL run")
     path = run / "model" / "config.json"
-    return parse_config(VPTSLConfig, read_json(path), path), TextEncoder(
-        read_tokenizer(run / "model" / "tokenizer.json")
-    )
+    config = parse_config(VPTSLConfig, read_json(path), path)
+    sentences = read_tokenizer(path.with_name(SENTENCE_TOKENIZER)) if config.sentences else None
+    return config, TextEncoder(read_tokenizer(path.with_name("tokenizer.json")), sentences)
 
 
 def load(run: File, *, dtype: DTypeName | None = None, i3d_weights: File | None = None) -> Model:

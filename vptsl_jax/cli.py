@@ -35,6 +35,8 @@ class Ask(Asking):
     """A .npy file with a vector a second, for a model that was trained with visual features."""
     i3d_weights: Path | None = None
     """rgb_imagenet.pt, with which the features are computed from the video instead, once."""
+    top_k: int = 1
+    """Give up to this many separate spans."""
 
     def run(self) -> None:
         from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
@@ -48,8 +50,9 @@ class Ask(Asking):
 
         questions = [Question(str(index), query) for index, query in enumerate(self.questions)]
         model = load(self.model, dtype=self.dtype, i3d_weights=self.i3d_weights)
-        answers = model.ask_all(questions, cues, self.features, video=video)
-        self.show(answers, lambda query: model.ask(query, cues, self.features, video=video), self.file.name, video)
+        inputs: dict = {"subtitles": cues, "features": self.features, "video": video, "top_k": self.top_k}
+        answers = model.ask_all(questions, **inputs)
+        self.show(answers, lambda query: model.ask(query, **inputs), self.file.name, video)
 
 
 @dataclass(frozen=True, kw_only=True)

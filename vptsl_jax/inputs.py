@@ -7,9 +7,10 @@ from jaxtyping import Float
 
 from grounding_core.padding import Arrays, bucket, pad_to
 from grounding_core.records import Cue, Span
-from vptsl_jax.alignment import answer_cues, highlight_labels, pool_features
+from vptsl_jax.alignment import answer_cues, highlight_labels, near_answers, pool_features
 from vptsl_jax.model import VPTSLConfig
 from vptsl_jax.passage import TextEncoder, build_passage
+from vptsl_jax.sentences import SentenceEncoder
 
 
 class VideoInputs:
@@ -21,11 +22,16 @@ class VideoInputs:
         encode: TextEncoder,
         cues: Sequence[Cue],
         features: Float[np.ndarray, "seconds width"] | None,
+        sentences: SentenceEncoder | None = None,
     ) -> None:
-        self._config, self._encode, self._cues = config, encode, cues
+        self._config, self._encode, self._cues, self._sentences = config, encode, cues, sentences
         self._cue_tokens = encode([cue.text for cue in cues])
         self._cue_slots = bucket(len(cues), 256)
         self._shared = {"cue_mask": np.arange(self._cue_slots) < len(cues)}
+        if config.cue_head:
+            self._shared["cue_times"] = pad_to(_time_inputs(cues), self._cue_slots)
+        if sentences:
+            self._shared["cue_vectors"] = pad_to(sentences.cues(tuple(cue.text for cue in cues)), self._cue_slots)
         if features is not None:
             pooled = pool_features(features, config.max_positions)
             self._seconds, slots = len(features), min(bucket(len(pooled), 256), config.max_positions)
@@ -53,6 +59,10 @@ class VideoInputs:
         }
         if "features" in self._shared:
             arrays["question_tokens"] = pad_to(np.array(passage.question, np.int32), bucket(len(passage.question), 32))
+        if config.cue_head:
+            arrays["shared_words"] = pad_to(_shared_words(passage.question, self._cue_tokens), self._cue_slots)
+        if self._sentences:
+            arrays["question_vector"] = self._sentences.question(query)
         return arrays | self._shared
 
     def targets(self, spans: Sequence[Span], extension: float) -> Arrays:
@@ -62,7 +72,23 @@ class VideoInputs:
             "start_targets": np.bincount(firsts, minlength=self._cue_slots) / len(spans),
             "end_targets": np.bincount(lasts, minlength=self._cue_slots) / len(spans),
         }
+        if self._config.cue_head:
+            near = np.mean([near_answers(self._cues, *ends) for ends in zip(firsts, lasts, strict=True)], axis=0)
+            targets = dict(zip(targets, pad_to(near, 2, self._cue_slots), strict=True))
         if "features" in self._shared:
             labels = highlight_labels(spans, self._seconds, self._config.max_positions, extension)
             targets["highlight_labels"] = pad_to(labels, len(self._shared["feature_mask"]))
         return {name: values.astype(np.float32) for name, values in targets.items()}
+
+
+def _time_inputs(cues: Sequence[Cue]) -> Float[np.ndarray, "cues 3"]:
+    """Each cue's length, the pause before it, and how far into the subtitles it comes."""
+    starts, ends = np.array([(cue.start, cue.end) for cue in cues]).T
+    seconds = np.log1p(np.maximum([ends - starts, starts - np.append(0, ends[:-1])], 0))
+    return np.vstack([seconds, np.arange(len(cues)) / len(cues)], dtype=np.float32).T
+
+
+def _shared_words(question: Sequence[int], cues: Sequence[Sequence[int]]) -> Float[np.ndarray, " cues"]:
+    """The question's tokens that each cue has, weighted by how rare they are in this video."""
+    has = np.array([[token in cue for token in sorted(set(question))] for cue in map(set, cues)])
+    return (has @ np.log((len(cues) + 1) / (has.sum(0) + 0.5))).astype(np.float32)

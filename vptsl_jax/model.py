@@ -1,7 +1,7 @@
 """VPTSL: the encoder reads each window with the visual prompt, and two linear maps point at the answer's cues."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from grounding_core.layers import Linear, Params
 from grounding_core.training.task import Batch
+from vptsl_jax.cue_head import WIDTH, CueHead, standardised
 from vptsl_jax.dropout import Dropout
-from vptsl_jax.encoders import EncoderConfig, make_encoder
+from vptsl_jax.encoders import EncoderConfig, init_encoder, make_encoder
 from vptsl_jax.highlight import Highlight
 
 
@@ -28,6 +29,10 @@ class VPTSLConfig:
     visual_width: int = 1024
     max_positions: int = 1024
     visual_prompt: bool = True
+    cue_head: bool = False
+    sentences: EncoderConfig | None = None
+    """The frozen sentence encoder whose vectors the cue head also sees."""
+    decoding: Literal["likeliest", "overlap"] = "likeliest"
 
 
 class Logits(NamedTuple):
@@ -37,20 +42,26 @@ class Logits(NamedTuple):
 
 
 class VPTSL(nn.Module):
-    """Its parameter groups are `encoder`, `pointer` and, with features, `highlight`."""
+    """Its parameter groups are `encoder`, `pointer`, and perhaps `highlight`, `cues` and `sentences`."""
 
     config: VPTSLConfig
     dtype: DTypeLike = jnp.float32
     remat: bool = False
+    reads: bool = True
+    """Off, the cue head works without the encoder, as it does while the pointer is still zero."""
 
     def setup(self) -> None:
         self.encoder = make_encoder(self.config.encoder, self.dtype, self.remat)
         self.highlight = Highlight(self.config.visual_width, self.config.max_positions)
-        self.pointer = Linear(2, init_weight=nn.initializers.normal(0.02))
+        self.cues = CueHead()
+        width, deviation = (WIDTH, 0) if self.config.cue_head else (2, 0.02)
+        self.pointer = Linear(width, init_weight=nn.initializers.normal(deviation))
 
     def __call__(self, batch: Batch) -> Logits:
         """`batch` is made of rows from `VideoInputs.question`. Dropout is on where it has a `seed`."""
         dropout = Dropout(batch.get("seed"))
+        if not self.reads:
+            return Logits(*self.cues(batch, 0.0, dropout.at(2)), None)
         questions, windows, length = batch["tokens"].shape
         highlight = prompt = None
         if self.config.feature_width:
@@ -71,11 +82,22 @@ class VPTSL(nn.Module):
             dropout.at(1).repeat(windows),
         )
 
-        def logits_at(places: Array, column: int) -> Float[Array, "batch cues"]:
-            return token_logits[jnp.arange(questions)[:, None], places[..., 0], places[..., 1], column]
+        states = states.astype(jnp.float32).reshape(questions, windows, length, -1)
+        starts, ends = jnp.asarray(batch["cue_starts"]), jnp.asarray(batch["cue_ends"])
 
-        token_logits = self.pointer(states.astype(jnp.float32)).reshape(questions, windows, length, 2)
-        return Logits(logits_at(batch["cue_starts"], 0), logits_at(batch["cue_ends"], 1), highlight)
+        def at(tokens: Array, places: Array) -> Float[Array, "batch cues width"]:
+            return tokens[jnp.arange(questions)[:, None], places[..., 0], places[..., 1]]
+
+        if not self.config.cue_head:
+            logits = self.pointer(states)
+            return Logits(at(logits, starts)[..., 0], at(logits, ends)[..., 1], highlight)
+        # The mean of a cue's tokens; of a cue that is split among windows, those of its last piece's window.
+        first = jnp.where(starts[..., 0] == ends[..., 0], starts[..., 1], batch["question_length"][:, None])
+        running = jnp.cumsum(states, axis=2)
+        sums = at(running, ends) - at(running, ends.at[..., 1].set(jnp.maximum(first - 1, 0)))
+        means = sums / jnp.maximum(ends[..., 1] - first + 1, 1)[..., None]
+        read = self.pointer(dropout.at(3)(standardised(means, batch["cue_mask"]), 0.5))
+        return Logits(*self.cues(batch, read, dropout.at(2)), highlight)
 
     @nn.nowrap
     def logits(self, params: Params, batch: Batch) -> Logits:
@@ -92,5 +114,12 @@ def init_vptsl(config: VPTSLConfig, key: jax.Array) -> Params:
         "question_length": jnp.ones(1, int),
         "features": jnp.zeros((1, 1, config.feature_width or 0)),
         "feature_mask": jnp.ones((1, 1), bool),
+        "cue_mask": jnp.ones((1, 1), bool),
+        "cue_times": jnp.zeros((1, 1, 3)),
+        "shared_words": jnp.zeros((1, 1)),
     }
-    return VPTSL(config).init(key, batch)["params"]
+    if config.sentences:
+        width = config.sentences.hidden_size
+        batch |= {"cue_vectors": jnp.zeros((1, 1, width)), "question_vector": jnp.zeros((1, width))}
+    params = VPTSL(config).init(key, batch)["params"]
+    return {**params, "sentences": init_encoder(config.sentences, key)} if config.sentences else params

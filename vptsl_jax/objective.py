@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grounding_core.layers import Params
 from grounding_core.training.task import Batch, Loss
-from vptsl_jax.losses import highlight_loss, span_loss
+from vptsl_jax.losses import highlight_loss, joint_span_loss, span_loss
 from vptsl_jax.model import VPTSL
 
 
@@ -17,7 +17,8 @@ class Objective:
 
     def __call__(self, params: Params, batch: Batch) -> Loss:
         start, end, highlight = self.module.logits(params, batch)
-        parts = {"span": span_loss(start, end, batch["start_targets"], batch["end_targets"], batch["cue_mask"]).sum()}
+        spans = joint_span_loss if self.module.config.cue_head else span_loss
+        parts = {"span": spans(start, end, batch["start_targets"], batch["end_targets"], batch["cue_mask"]).sum()}
         if highlight is not None:
             parts["highlight"] = highlight_loss(highlight, batch["highlight_labels"], batch["feature_mask"]).sum()
         total = parts["span"] + self.highlight_weight * parts.get("highlight", 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Int
@@ -13,12 +14,15 @@ from grounding_core.errors import InputError
 class TextEncoder:
     """Users' text to token ids, among which there is never a marker."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, sentences: Tokenizer | None = None) -> None:
         self.tokenizer = tokenizer
+        self.for_sentences: TextEncoder | None = TextEncoder(sentences) if sentences else None
         cls, sep = tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]")
         if cls is None or sep is None:
             raise InputError("the encoder's tokenizer has no [CLS] and [SEP] tokens")
         self.cls, self.sep = cls, sep
+        # Each question about a video comes with all its cues again.
+        self._ids = lru_cache(maxsize=2**16)(self._encode)
         # SentencePiece vocabularies hold the markers as ordinary pieces, which the text "[SEP]" would match.
         self._spelled = {
             tokenizer.token_to_id(f"[{name}]"): tokenizer.encode(f"[ {name} ]", add_special_tokens=False).ids
@@ -26,8 +30,11 @@ class TextEncoder:
         }
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self.tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [[part for token in text.ids for part in self._spelled.get(token, [token])] for text in encodings]
+        return list(map(self._ids, texts))
+
+    def _encode(self, text: str) -> list[int]:
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return [part for token in ids for part in self._spelled.get(token, [token])]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from grounding_core.errors import InputError
 from grounding_core.settings import Recipe, TrainingSettings, require_between
 
 DEMO_MODEL = "demo"
@@ -33,12 +34,26 @@ class VPTSLRecipe(Recipe):
     """Off for the ablation without the visual prompt."""
     pretrained: bool = True
     """Off for the ablation in which the encoder starts from random weights."""
+    decoding: Literal["likeliest", "overlap"] = "overlap"
+    """The paper answers with the likeliest span. The span with the best expected IoU scores higher."""
+    cue_head: bool = False
+    """In place of the paper's two linear maps, a head over whole cues, with their times and their membership."""
+    cue_head_epochs: float = 0
+    """For which that head first trains without the encoder, which is quick."""
+    cue_head_rate: float = 3e-3
+    """Its learning rate in that stage."""
+    sentences: str | None = None
+    """A sentence encoder, by hub name or folder, whose frozen vectors that head also sees."""
 
     def __post_init__(self) -> None:
         require_between(1e-12, math.inf, learning_rate=self.learning_rate, head_rate=self.head_rate)
         require_between(0, math.inf, epochs=self.epochs, overlap=self.overlap, highlight_weight=self.highlight_weight)
         require_between(0, math.inf, highlight_extension=self.highlight_extension)
         require_between(1, math.inf, min_steps=self.min_steps, visual_width=self.visual_width)
+        require_between(0, math.inf, cue_head_epochs=self.cue_head_epochs)
+        require_between(1e-12, math.inf, cue_head_rate=self.cue_head_rate)
+        if self.sentences and not self.cue_head:
+            raise InputError("--sentences needs --cue-head")
         require_between(16, math.inf, window=self.window)
 
     def train(self) -> dict[str, dict[str, Any]]:
@@ -73,6 +88,7 @@ RECIPES = {
         model="microsoft/deberta-v3-large",
         epochs=32,
         learning_rate=1e-5,
+        decoding="likeliest",
         training=_PAPER_TRAINING,
     ),
     # python train.py vptsl-tutorialvqa
@@ -82,12 +98,15 @@ RECIPES = {
         data="tutorialvqa",
         model="cross-encoder/ms-marco-MiniLM-L6-v2",
         test=False,
-        epochs=0.4,
-        learning_rate=1e-4,
-        head_rate=1e-3,
-        window=384,
-        overlap=96,
-        training=replace(_SHORT_TRAINING, remat=False, validations=1),
+        cue_head=True,
+        cue_head_epochs=5,
+        sentences="sentence-transformers/all-MiniLM-L6-v2",
+        epochs=0.25,
+        learning_rate=3e-5,
+        head_rate=3e-4,
+        window=256,
+        overlap=32,
+        training=replace(_SHORT_TRAINING, batch_size=16, remat=False, validations=1),
     ),
     # python train.py vptsl-finetune --data FILE.jsonl
     "vptsl-finetune": VPTSLRecipe(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import flax.linen as nn
@@ -29,6 +30,7 @@ from vptsl_jax.objective import Objective
 from vptsl_jax.passage import TextEncoder
 from vptsl_jax.pretrained import FlaxEncoder
 from vptsl_jax.recipes import DEMO_MODEL, VPTSLRecipe
+from vptsl_jax.sentences import SentenceEncoder
 
 _PAPER_WIDTH = 1024
 
@@ -43,7 +45,7 @@ class VPTSLTask:
         self._continues = folder_kind(folder) == api.RUN
         if self._continues:
             self.config, self._encode = api.read_description(folder)
-            self._weights = best_checkpoint(folder)
+            self._weights, self._pretrained = best_checkpoint(folder), {}
             if self.config.feature_width != dataset.feature_width and not recipe.plan:
                 trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
                 raise InputError(
@@ -51,34 +53,56 @@ class VPTSLTask:
                 )
         else:
             encoder = FlaxEncoder(folder) if recipe.plan else FlaxEncoder.of(folder)
+            sentences = FlaxEncoder.of(model_folder(recipe.sentences)) if recipe.sentences else None
+            self._pretrained = {"encoder": encoder} if recipe.pretrained else {}
+            self._pretrained |= {"sentences": sentences} if sentences else {}
             if not recipe.plan:
-                self._encode = TextEncoder(read_tokenizer(encoder.folder / "tokenizer.json"))
-            self._weights = encoder.folder / "params"
+                self._encode = TextEncoder(
+                    *(read_tokenizer(x.folder / "tokenizer.json") for x in (encoder, sentences) if x)
+                )
             self.config = VPTSLConfig(
                 encoder=encoder.config,
                 window=recipe.window,
                 overlap=recipe.overlap,
                 feature_width=FEATURE_WIDTH if recipe.plan else dataset.feature_width,
                 visual_width=recipe.visual_width,
+                cue_head=recipe.cue_head,
+                sentences=sentences.config if sentences else None,
             )
         self.config = dataclasses.replace(
             self.config,
             window=min(recipe.window, self.config.encoder.longest_window),
             overlap=recipe.overlap,
             visual_prompt=recipe.visual_prompt,
+            decoding=recipe.decoding,
         )
+        self._sentences: SentenceEncoder | None = None
 
     @property
     def stages(self) -> list[Stage]:
         recipe = self._recipe
         # Adam moves each weight by about its rate, so a narrower layer needs a higher one to change as much.
         rate = recipe.learning_rate or 2e-5 * _PAPER_WIDTH / self.config.encoder.hidden_size
-        rates = {group: rate if group == "encoder" else recipe.head_rate or rate for group in self.parameter_shapes()}
+        groups = self.parameter_shapes().keys() - {"sentences"}
+        rates = {group: rate if group == "encoder" else recipe.head_rate or rate for group in sorted(groups)}
         module = VPTSL(self.config, compute_dtype(recipe.dtype), recipe.training.remat)
+        stage = partial(Stage, input_groups=("sentences",) if self.config.sentences else ())
         loss = Objective(module, recipe.highlight_weight)
-        return [
-            Stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)
+        stages = [
+            stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)
         ]
+        if self.config.cue_head and recipe.cue_head_epochs and not self._continues:
+            alone = Objective(dataclasses.replace(module, reads=False), 0.0)
+            stages.insert(
+                0,
+                stage(
+                    name="cue head",
+                    learning_rates={"cues": recipe.cue_head_rate},
+                    loss=alone,
+                    epochs=recipe.cue_head_epochs,
+                ),
+            )
+        return stages
 
     def parameter_shapes(self) -> Params:
         return api.parameter_shapes(self.config)
@@ -86,7 +110,7 @@ class VPTSLTask:
     def initial_parameters(self, target: Params) -> Params:
         if self._continues and self._recipe.pretrained:
             return restore_tree(self._weights, target)
-        loaded = {"encoder": restore_tree(self._weights, target["encoder"])} if self._recipe.pretrained else {}
+        loaded = {group: restore_tree(x.folder / "params", target[group]) for group, x in self._pretrained.items()}
         new = {group: shardings(target[group]) for group in target if group not in loaded}
 
         def initialise(key: jax.Array) -> Params:
@@ -98,6 +122,8 @@ class VPTSLTask:
     def describe(self, folder: Path) -> None:
         write_json(folder / "config.json", dataclasses.asdict(self.config))
         self._encode.tokenizer.save(str(folder / "tokenizer.json"))
+        if self._encode.for_sentences:
+            self._encode.for_sentences.tokenizer.save(str(folder / api.SENTENCE_TOKENIZER))
 
     def examples(self, record: Record) -> list[Example]:
         for question in record.questions:
@@ -108,7 +134,8 @@ class VPTSLTask:
     def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
         question = record.questions[example.questions[0]]
         features = read_features(Path(record.features_path)) if record.features_path else None
-        inputs = VideoInputs(self.config, self._encode, record.cues, features)
+        self._sentences = self._sentences or api.sentence_encoder(self.config, self._encode, frozen)
+        inputs = VideoInputs(self.config, self._encode, record.cues, features, self._sentences)
         return {
             **inputs.question(question.query),
             **inputs.targets(question.spans, self._recipe.highlight_extension),
@@ -129,6 +156,11 @@ class VPTSLTask:
             np.bool_: {"cue_mask": (cues,), "feature_mask": (config.max_positions,)},
             np.uint32: {"seed": ()},
         }
+        floats = {"cue_times": (cues, 3), "shared_words": (cues,)}
+        if config.sentences:
+            width = config.sentences.hidden_size
+            floats |= {"cue_vectors": (cues, width), "question_vector": (width,)}
+        shapes[np.float32] = {**shapes[np.float32], **floats}
         return {name: np.zeros(shape, dtype) for dtype, group in shapes.items() for name, shape in group.items()}
 
     def predictor(self, params: Params) -> Predictor:

@@ -4,10 +4,10 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from threading import Event
 
 import jax
@@ -48,6 +48,7 @@ class Trainer:
     dtype: DTypeName | None = None
 
     def __post_init__(self) -> None:
+        self._train_record = lru_cache(maxsize=1024)(self.dataset.splits["train"].__getitem__)
         self._target = training_target(self.task, self.mesh, self.dtype)
         self._inference_target = place(narrowed(self.task.parameter_shapes(), self.dtype), self.mesh)
 
@@ -109,8 +110,11 @@ class Trainer:
             raise SystemExit(128 + signal.SIGTERM)
 
     def _arrays(self, stage: Stage, copies: Sequence[Params], row: Row) -> Arrays:
-        records, frozen = self.dataset.splits["train"], copies[row[0].record % len(copies)]
-        parts = [self.task.arrays(records[d.record], d.example, frozen, np.random.default_rng(d.seed)) for d in row]
+        frozen = copies[row[0].record % len(copies)]
+        parts = [
+            self.task.arrays(self._train_record(d.record), d.example, frozen, np.random.default_rng(d.seed))
+            for d in row
+        ]
         return stage.packing.join(parts) if stage.packing else parts[0]
 
     def _measured(
@@ -119,15 +123,22 @@ class Trainer:
         """Takes the step, and adds its speed to its scalars. The wait for input is part of its time."""
         chip, flops, began = find_chip(self.mesh.devices.flat[0].device_kind), [], time.perf_counter()
 
-        def counted(batch: Batch) -> Batch:
-            flops.append(step.flops(batch))
-            return batch
+        waits: list[float] = []
 
-        state, on_device = step(state, map(counted, microbatches) if chip else microbatches)
+        def watched() -> Iterator[Batch]:
+            asked = time.perf_counter()
+            for batch in microbatches:
+                waits.append(time.perf_counter() - asked)
+                flops.append(step.flops(batch) if chip else 0)
+                yield batch
+                asked = time.perf_counter()
+
+        state, on_device = step(state, watched())
         scalars = {name: float(value) for name, value in jax.device_get(on_device).items()}
         seconds = time.perf_counter() - began
         scalars["tokens_per_second"] = scalars.pop("tokens") / seconds
         flops.append(scalars.pop("loop_flops"))
+        scalars["share_waiting_for_input"] = sum(waits) / seconds
         if chip:
             scalars["share_of_peak_flops"] = sum(flops) / seconds / (self.mesh.size * chip.teraflops * 1e12)
         return state, scalars

@@ -10,7 +10,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from grounding_core.layers import Params
+from grounding_core.layers import Params, lean_jit
 from grounding_core.padding import Arrays
 from grounding_core.settings import DTypeName, TrainingSettings
 from grounding_core.sharding import narrowed, place, shard_count, sharded_activations, sharding_of, shardings
@@ -84,8 +84,8 @@ class TrainStep:
         self._flops: dict[tuple[tuple[int, ...], ...], float] = {}
         self._start = jax.jit(optimizer.init, out_shardings=moments)
         self._zeros = jax.jit(optax.tree.zeros_like, out_shardings=weights)
-        self.accumulate = jax.jit(self._accumulate, out_shardings=(weights, whole), donate_argnums=0)
-        self.update = jax.jit(self._apply, out_shardings=(weights, moments, whole), donate_argnums=(0, 1))
+        self.accumulate = lean_jit(self._accumulate, out_shardings=(weights, whole), donate_argnums=0)
+        self.update = lean_jit(self._apply, out_shardings=(weights, moments, whole), donate_argnums=(0, 1))
 
     def start(self, params: Params) -> TrainState:
         trainable, frozen = self._split(params)

@@ -51,26 +51,33 @@ def _chunked(
         return jnp.moveaxis(x.reshape(len(x), -1, CHUNK, *x.shape[2:]), (1, 3), (0, 2))
 
     queries, keys, values, beta = map(chunks, (queries, keys, values, beta))
-    decay = jnp.cumsum(chunks(log_decay), axis=-1)
-
     causal = jnp.tri(CHUNK, dtype=bool)
+    decay = contract("...j,ij->...i", chunks(log_decay), causal)
+
     fading = jnp.exp(jnp.where(causal, decay[..., :, None] - decay[..., None, :], -jnp.inf))
     reads = to_value_heads(contract("...id,...jd->...ij", queries, keys, jnp.float32)) * fading
     overlaps = to_value_heads(contract("...id,...jd->...ij", keys, keys, jnp.float32)) * fading * beta[..., None]
     writes = _unit_lower_inverse(overlaps) * beta[..., None, :]
 
     def step(state: State, chunk: tuple[Array, ...]) -> tuple[State, Array]:
-        queries, keys, values, reads, writes, decay, start = chunk
+        queries, keys, keys_across, values, reads, writes, decay, start = chunk
         state = jnp.where(start[:, None, None, None], initial, state)
         since_start, until_end = jnp.exp(decay)[..., None], jnp.exp(decay[..., -1:] - decay)[..., None]
         recalled = since_start * contract("bhck,bhkv->bhcv", keys, state, jnp.float32)
         written = contract("bhij,bhjv->bhiv", writes, values - recalled, jnp.float32)
         output = since_start * contract("bhck,bhkv->bhcv", queries, state, jnp.float32)
         output += contract("bhij,bhjv->bhiv", reads, written, jnp.float32)
-        added = contract("bhck,bhcv->bhkv", keys, until_end * written, jnp.float32)
+        added = contract("bhkc,bhcv->bhkv", keys_across, until_end * written, jnp.float32)
         return since_start[:, :, -1:] * state + added, output.astype(dtype)
 
-    inputs = *map(to_value_heads, (queries, keys)), values, reads.astype(dtype), writes.astype(dtype), decay, starts.T
+    inputs = (
+        *map(to_value_heads, (queries, keys, keys.mT)),
+        values,
+        reads.astype(dtype),
+        writes.astype(dtype),
+        decay,
+        starts.T,
+    )
     state, outputs = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), initial, inputs)
     return jnp.moveaxis(outputs, (0, 2), (1, 3)).reshape(shape), state
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from grounding_core.layers import weight
+from grounding_core.layers import contract, weight
 from jevjax.backbones.attention import Earlier, causal_attention
 from jevjax.backbones.blocks import Hidden, RMSNorm, projection, spread
 from jevjax.backbones.blockwise import Keys, Ranges
@@ -44,7 +44,10 @@ class CausalConvolution(nn.Module):
     @nn.compact
     def __call__(self, x: Hidden, starts: Bool[Array, "batch chunks"], recent: Array) -> Hidden:
         init = nn.initializers.normal(self.size**-0.5)
-        taps = weight(self, "weight", init, (x.shape[-1], 1, self.size))[:, 0].T.astype(jnp.float32)
+        # A product transposes them once. A plain transpose fuses into the loop below, and is done for every token.
+        taps = contract(
+            "ij,cj->ic", jnp.eye(self.size), weight(self, "weight", init, (x.shape[-1], 1, self.size))[:, 0]
+        )
         chunks = x.reshape(len(x), -1, CHUNK, x.shape[-1])
         before = jnp.where(starts[..., None, None], recent[:, None], jnp.roll(chunks[:, :, 1 - self.size :], 1, axis=1))
         chunks = jnp.concatenate([before, chunks], axis=2)
@@ -82,8 +85,10 @@ class GatedDeltaNet(nn.Module):
             earlier.state,
         )
 
-        gate = jax.nn.silu(projection(config, values_width, ("heads", "embed"), "in_proj_z")(x))
-        outputs = RMSNorm(config.rms_norm_eps, offset=0, name="norm")(outputs).reshape(gate.shape) * gate
+        gate = projection(config, values_width, ("heads", "embed"), "in_proj_z")(x).reshape(outputs.shape)
+        outputs = (RMSNorm(config.rms_norm_eps, offset=0, name="norm")(outputs) * jax.nn.silu(gate)).reshape(
+            rows, length, -1
+        )
         outputs = projection(config, width, ("embed", "heads"), "out_proj")(spread(outputs, "heads"))
         return outputs, Recurrent(_last_inputs(earlier.recent, inputs, stop.max(-1)), state)
 

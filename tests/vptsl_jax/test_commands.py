@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import vptsl_jax
+from grounding_core.metrics import iou
 from grounding_core.datasets import DataSettings, load_dataset
 from grounding_core.sharding import local_mesh, place
 from tests.vptsl_jax.tiny import WORDS, write_lines, write_srt
@@ -61,9 +62,11 @@ def test_ask(run, data, vptsl):
     first, second = vptsl("ask", subtitles, "crop?", "brush?", "--model", run, "--json")
     assert (first["interval"], first["text"], first["task"]) == ([0, 4], "crop layer", "grounding")
     assert (second["id"], second["interval"], second["cues"]) == ("1", [4, 8], [2, 3])
-    starts, ends = (jax.nn.softmax(np.array(second["logits"][side])) for side in ("start", "end"))
-    np.testing.assert_allclose([starts, ends], list(second["probabilities"].values()), atol=1e-6)
-    assert second["confidence"] == pytest.approx(starts[2] * ends[3])
+    spans = np.triu(np.exp(np.add.outer(*second["logits"].values())))
+    spans /= spans.sum()
+    np.testing.assert_allclose([spans.sum(1), spans.sum(0)], list(second["probabilities"].values()), atol=1e-6)
+    expected = sum(share * iou((4, 8), (2 * i, 2 * j + 2)) for (i, j), share in np.ndenumerate(spans))
+    assert second["confidence"] == pytest.approx(expected, abs=2 / 512)
     assert "0:04.0 to 0:08.0" in vptsl("ask", subtitles, "brush?", "--model", run)
 
     model = vptsl_jax.load(str(run))
@@ -108,6 +111,14 @@ def test_training_starts_from_the_encoder_or_from_a_run(run, data, published):
     chex.assert_trees_all_equal(params["encoder"], read_hugging_face(folder, local_mesh())[1])
     assert (task.config.window, task.stages[0].loss.highlight_weight) == (512, 0.1)
     chex.assert_trees_all_equal(starting_point(data, model=str(run))[1], vptsl_jax.load(run).params)
+
+
+def test_the_cue_head_with_a_sentence_encoder(training, data, published, vptsl, tmp_path):
+    sentences, out = published["bert"][1], tmp_path / "run"
+    vptsl(*training, "--out", out, "--cue-head", "--cue-head-epochs", 20, "--sentences", sentences, "--min-steps", 2)
+    assert read_json(out / "metrics.json")["train"]["mIoU"] > 90
+    (answer,) = vptsl("ask", data.parent / "0.srt", "brush?", "--model", out, "--json")
+    assert answer["interval"] == [4, 8]
 
 
 def test_the_three_ablations_are_settings(data, published):

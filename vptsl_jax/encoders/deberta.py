@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from grounding_core.layers import Embedding, LayerNorm, contract
+from grounding_core.layers import Embedding, LayerNorm, contract, unfused
 from vptsl_jax.dropout import Dropout
 from vptsl_jax.encoders.transformer import Encoder, Head, Heads, Hidden, Layer, Scores, TransformerConfig
 
@@ -56,13 +57,32 @@ def distance_scores(
     scores then start one place earlier than those of the row above, and a reshape reads them off the diagonals.
     """
     rows, length, width = x.shape
-    block = min(_BLOCK, length)
-    blocks, reach = -(-length // block), length + block
+    blocks = -(-length // _BLOCK)
+    block = -(-length // blocks)
+    reach = length + block
     distances = (np.arange(blocks)[:, None] + 1) * block - 1 - np.arange(reach)
     x = jnp.pad(x, [(0, 0), (0, blocks * block - length), (0, 0)]).reshape(rows, blocks, block, width)
     scores = contract("rbid,rbnd->rbin", x, table[:, bucket(distances)], jnp.float32)
-    diagonals = scores.reshape(rows, blocks, -1)[..., block - 1 : block - 1 + block * (reach - 1)]
-    return diagonals.reshape(rows, blocks * block, reach - 1)[:, :length, :length]
+    return _diagonals(scores).reshape(rows, blocks * block, length)[:, :length]
+
+
+@jax.custom_vjp
+def _diagonals(scores: Float[Array, "rows blocks block reach"]) -> Float[Array, "rows blocks block reach-block"]:
+    """out[i, j] = scores[i, j + block − 1 − i]."""
+    *batch, block, reach = scores.shape
+    shifted = scores.reshape(*batch, -1)[..., block - 1 : block - 1 + block * (reach - 1)]
+    return shifted.reshape(*batch, block, reach - 1)[..., : reach - block]
+
+
+def _undiagonals(gradient: Float[Array, "rows blocks block length"]) -> Float[Array, "rows blocks block reach"]:
+    """The same trick in reverse. Fused, as autodiff would leave them, its pad and reshape take ten times as long."""
+    *batch, block, length = gradient.shape
+    padded = unfused(lambda x: jnp.pad(x, [*[(0, 0)] * len(batch), (0, 1), (block - 1, 0)]))(gradient)
+    flat = unfused(lambda x: x[..., : block * (length + block)])(padded.reshape(*batch, -1))
+    return flat.reshape(*batch, block, length + block)
+
+
+_diagonals.defvjp(lambda scores: (_diagonals(scores), None), lambda _, gradient: (_undiagonals(gradient),))
 
 
 class DebertaLayer(Layer):
@@ -81,7 +101,7 @@ class DebertaLayer(Layer):
         queries, keys, relative_queries, relative_keys = operands
         to_distance = distance_scores(queries, relative_keys, config.bucket)
         from_distance = distance_scores(keys, relative_queries, lambda distance: config.bucket(-distance))
-        return contract("rqd,rkd->rqk", queries, keys, jnp.float32) + to_distance + from_distance.swapaxes(1, 2)
+        return contract("rqd,rkd->rqk", queries, keys, jnp.float32) + to_distance + from_distance.mT
 
 
 class Deberta(Encoder):
