@@ -1,5 +1,6 @@
 """A run's Orbax checkpoints: written atomically in the background, and pruned to the best and the last."""
 
+import logging
 import multiprocessing
 import os
 import re
@@ -22,6 +23,10 @@ from grounding_core.layers import Params
 from grounding_core.lora import LORA, merged
 from grounding_core.paths import absolute
 from grounding_core.training.step import TrainState
+
+# Orbax warns of these whenever a checkpoint is read as it should be.
+_ROUTINE = ("CheckpointManagerOptions.read_only=True", "Given directory is read only", "Metadata file does not exist")
+logging.getLogger("absl").addFilter(lambda record: not str(record.msg).startswith(_ROUTINE))
 
 
 class Validation(NamedTuple):

@@ -46,7 +46,7 @@ def test_outputs_and_gradients(changes):
     row, readouts = packed_row([example]), np.flatnonzero(example["is_readout"])
     assert len(example["ids"]) > 256, "one block of attention would hold it all"
     frames = random.integers(256, size=(PAIRS, 2, 64, 96, 3), dtype=np.uint8)
-    probe = random.normal(size=(len(readouts), 32)).astype(np.float32) / len(readouts)
+    probe = random.normal(size=(len(readouts), 32)).astype(np.float32)
 
     def ours(params):
         apply = partial(module.apply, {"params": params})
@@ -54,7 +54,7 @@ def test_outputs_and_gradients(changes):
         features = jax.numpy.zeros_like(row["features"]).at[row["is_visual"]].set(features)
         tokens = Tokens(*((row | {"features": features})[name][None] for name in Tokens._fields))
         states = apply(tokens, None, method="read")[0][0, : len(readouts)]
-        return (states * probe).sum(), states
+        return (states * probe).mean(), states
 
     gradients, states = jax.jit(jax.grad(ours, has_aux=True))(params)
 
@@ -71,10 +71,12 @@ def test_outputs_and_gradients(changes):
     ).pooler_output
     positions = torch.tensor(example["positions"].T[:, None]).long()
     expected = model.language_model(inputs_embeds=embedded[None], position_ids=positions).last_hidden_state[0, readouts]
-    (expected * torch.tensor(probe)).sum().backward()
+    (expected * torch.tensor(probe)).mean().backward()
 
     np.testing.assert_allclose(states, expected.detach(), rtol=0, atol=1e-4)
     theirs = dict(model.named_parameters())
     assert max(theirs[name].grad.abs().max() for name in named(config, params)) > 0.1
     for name, gradient in named(config, gradients).items():
         np.testing.assert_allclose(gradient, theirs[name].grad, rtol=0, atol=1e-4, err_msg=name)
+        # The same bound relative to each tensor, which holds whatever the scale of the loss.
+        assert np.linalg.norm(gradient - theirs[name].grad.numpy()) <= 1e-4 * theirs[name].grad.norm(), name
