@@ -9,6 +9,7 @@ from pathlib import Path
 from grounding_core.commands import print_json
 from grounding_core.errors import InputError
 from grounding_core.paths import exists, require_output
+from grounding_core.questions import check_top_k
 from grounding_core.settings import DTypeName
 from grounding_core.showing.finding import Showable
 
@@ -17,6 +18,8 @@ from grounding_core.showing.finding import Showable
 class Asking:
     dtype: DTypeName | None = None
     """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU."""
+    top_k: int = 1
+    """Give up to this many separate spans."""
     json: bool = False
     """Print one JSON list."""
     report: Path | None = None
@@ -26,6 +29,7 @@ class Asking:
 
     def check_outputs(self, tasks: Sequence[str], video: str | Path | None, *, needs_questions: bool = True) -> None:
         """Before the long work. With no `tasks`, the questions will be typed."""
+        check_top_k(self.top_k)
         if not tasks and needs_questions and (self.json or not sys.stdin.isatty()):
             raise InputError("there are no questions: give some after the file")
         for path, suffix in ((self.report, ".html"), (self.clip, ".mp4")):

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from grounding_core.errors import InputError
 from grounding_core.hub import read_json
-from grounding_core.paths import files_under, is_remote, locate, staged
+from grounding_core.paths import is_remote, locate, staged
 
 FORMAT_VERSION = 1
 SAVED = "checkpoints/*[0-9]/_CHECKPOINT_METADATA"
@@ -28,8 +28,11 @@ def drafting(path: Path) -> Iterator[Path]:
             yield scratch / path.name
         return
     draft = path.with_name(f".{path.name}.draft")
-    yield draft
-    draft.replace(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
@@ -57,8 +60,6 @@ def folder_kind(folder: Path) -> str | None:
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yields a draft that becomes `folder` once it is complete. If another process gets there first, theirs stays."""
     if is_remote(folder):
-        if files_under(folder):
-            raise InputError(f"{locate(folder)}: is not empty; choose a new folder for the output")
         with staged(folder) as draft:
             yield draft
         return
@@ -69,6 +70,11 @@ def new_folder(folder: Path) -> Iterator[Path]:
         yield draft
         if not folder.exists() or not any(folder.iterdir()):
             draft.replace(folder)
+
+
+def require_empty(folder: str | Path) -> None:
+    if locate(folder).is_file() or any(locate(folder).glob("*")):
+        raise InputError(f"{locate(folder)}: is not empty; choose a new folder for the output")
 
 
 def require_kind(folder: Path, kind: str) -> None:

@@ -15,6 +15,9 @@ from grounding_core.paths import copy_file, files_under, is_remote, locate
 _log = logging.getLogger(__name__)
 
 _DESCRIPTIONS = ["*.json", "*.jinja", "*.model", "*.txt"]
+_CONFIGS = [
+    place + name for place in ("", "model/") for name in ("config.json", "processor_config.json", "sampling.json")
+]
 _ORIGIN = ".origin"
 
 
@@ -40,20 +43,23 @@ def model_folder(name: str | Path, *, config_only: bool = False) -> Path:
         def display(self, *args: Any, **settings: Any) -> bool:
             return self.format_dict["elapsed"] >= self.delay and super().display(*args, **settings)
 
-    def fetch(*patterns: str, **options: Any) -> Any:
-        return snapshot_download(
-            name, allow_patterns=list(patterns), ignore_patterns=["*/*"], tqdm_class=LateBar, **options
-        )
+    def fetch(patterns: list[str], **options: Any) -> Any:
+        return snapshot_download(name, allow_patterns=patterns, tqdm_class=LateBar, **options)
 
-    def with_weights(weights: str) -> Path:
+    def with_weights(*weights: str, ignoring: str = "*/*") -> Path:
         with suppress(OSError):  # Offline, the cache may still have it all.
-            if size := sum(file.file_size for file in fetch(weights, dry_run=True) if file.will_download):
+            files = fetch(list(weights), ignore_patterns=[ignoring], dry_run=True)
+            if size := sum(file.file_size for file in files if file.will_download):
                 _log.info("Downloading %s: %s, once.", name, tqdm.format_sizeof(size, "B"))
-        return Path(fetch(*_DESCRIPTIONS, weights))
+        return Path(fetch([*_DESCRIPTIONS, *weights], ignore_patterns=[ignoring]))
 
     try:
+        folder = Path(fetch(_CONFIGS))
         if config_only:
-            return Path(fetch("*config.json", "sampling.json"))
+            return folder
+        if (folder / "config.json").exists() and "kind" in read_json(folder / "config.json"):
+            # One of ours: a run, or a converted encoder.
+            return with_weights("checkpoints/*", "params/*", ignoring="checkpoints/*/optimizer/*")
         folder = with_weights("*.safetensors")
         return folder if any(folder.glob("*.safetensors")) else with_weights("pytorch_model.bin")
     except (OSError, ValueError) as error:

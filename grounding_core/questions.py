@@ -7,6 +7,7 @@ from string import ascii_uppercase
 
 from grounding_core.errors import InputError
 from grounding_core.records import Question
+from grounding_core.settings import require_between
 
 _LETTERED = re.compile(r"\s*\(?([A-Z]+)[.)]\s*(\S.*)", re.DOTALL)
 
@@ -55,3 +56,7 @@ def question_faults(question: Question) -> Iterator[str]:
 def check_question(question: Question) -> None:
     if faults := list(question_faults(question)):
         raise InputError("; ".join(faults))
+
+
+def check_top_k(top_k: int) -> None:
+    require_between(1, 1024, top_k=top_k)

@@ -48,6 +48,10 @@ class Question:
     def task(self) -> TaskName:
         return "choice" if self.options else "grounding"
 
+    def unlabelled(self) -> "Question":
+        """For a model to answer. Some benchmarks have labels that a user's own file would be refused for."""
+        return Question(self.id, self.query, options=self.options)
+
 
 @dataclass(frozen=True)
 class Record:

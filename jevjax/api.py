@@ -1,8 +1,8 @@
 """Loading a VideoJev model, and showing it a video."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.metrics import MAP_SPANS
 from grounding_core.paths import absolute
-from grounding_core.records import Record, VideoInfo
+from grounding_core.records import Question, Record, VideoInfo
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, narrowed, place
 from grounding_core.training.task import Predictor
@@ -66,7 +66,9 @@ class Model:
     ) -> EncodedVideo:
         """A video that `EncodedVideo.save` wrote. One of another model, or of other settings than given, is refused."""
         header = read_header(path)
-        header.require(path, self.identity, header.sampling.changed(fps=fps, max_frames=max_frames, context=context))
+        header.require_settings(path, self.module.dtype, fps=fps, max_frames=max_frames, context=context)
+        if header.model.weights != self.identity.weights:
+            raise InputError(f"{path}: was encoded by other weights, those of {header.model.name}")
         timeline, prompt = self._lay_out(header.video, header.sampling)
         memory = jax.device_put(read_memory(path, capacity_for(len(prompt))), self.compiled.memory_shardings)
         reader = Reader(self.module, self.params, memory)
@@ -93,13 +95,14 @@ class Model:
         except InputError as error:
             raise InputError(f"video {record.key}: {error}") from error
         ask = partial(video.ask, joint=joint, threshold=threshold, top_k=MAP_SPANS)
-        rows = {result.id: result.to_json() for result in ask([lettered(question) for question in record.questions])}
-        if evidence := [
-            dataclasses.replace(q, options=(), answer_index=None) for q in record.questions if q.options and q.spans
-        ]:
+        rows = {
+            result.id: result.to_json()
+            for result in ask([lettered(question.unlabelled()) for question in record.questions])
+        }
+        if evidence := [Question(q.id, q.query) for q in record.questions if q.options and q.spans]:
             for result in ask(evidence):
                 rows[result.id]["interval"] = result.to_json()["interval"]
-        bulky = ("query", "options", "logits", "probabilities")
+        bulky = ("query", "options", "logits", "probabilities", "bounds")
         return [{name: value for name, value in row.items() if name not in bulky} for row in rows.values()]
 
     def copyable(self, sampling: Sampling, **options: Any) -> Copyable:
@@ -115,29 +118,29 @@ class Model:
         timeline = self.description.timeline(video, sampling)
         prompt = self.description.prompter.video(timeline)
         self.description.require_length(len(prompt))
-        self._require_memory(len(prompt))
+        self._require_memory(video, sampling, len(prompt))
         return timeline, prompt
 
     def _watch(self, path: str | Path, timeline: Timeline) -> Iterator[Features]:
         return watch(self.module, self.params["vision"], path, timeline)
 
-    def _require_memory(self, tokens: int) -> None:
+    def _require_memory(self, video: VideoInfo, sampling: Sampling, tokens: int) -> None:
         """The keys and values are all that grows with the video. They may take three quarters of what is free."""
         text, placement = self.compiled.text, self.compiled.memory_shardings.keys
         shard = placement.shard_shape((text.periods, 1, 1, text.num_key_value_heads, text.head_dim))
         token_bytes = 2 * math.prod(shard) * jax.numpy.dtype(self.module.dtype).itemsize
         used = self.compiled.mesh.devices.flat[0].memory_stats()
         free = used["bytes_limit"] - used["bytes_in_use"] if used else psutil.virtual_memory().available
-        if (needed := capacity_for(tokens) * token_bytes) > 0.75 * free:
-            fitting = [
-                size
-                for size in (2**power - 2**12 for power in range(14, 20))
-                if capacity_for(size) * token_bytes <= 0.75 * free
-            ]
-            advice = f"give --context {fitting[-1]} or less" if fitting else "use a smaller model or a larger device"
-            raise InputError(
-                f"{tokens:,} tokens need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free: {advice}"
-            )
+        if (needed := capacity_for(tokens) * token_bytes) <= 0.75 * free:
+            return
+        advice, description = "lower --max-frames, or use a smaller model or a larger device", self.description
+        with suppress(InputError):  # The context has become too small for the frames.
+            for context in (tokens * 3**step // 4**step for step in range(1, 20)):
+                smaller = description.prompter.video(description.timeline(video, sampling.changed(context=context)))
+                if capacity_for(len(smaller)) * token_bytes <= 0.75 * free:
+                    advice = f"give --context {context} or less"
+                    break
+        raise InputError(f"{tokens:,} tokens need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free: {advice}")
 
 
 def load(name: str | Path = RELEASED_MODEL, *, dtype: DTypeName | None = None) -> Model:

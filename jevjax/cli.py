@@ -58,8 +58,6 @@ class Ask(Asking, Watching):
     """A hub name, an exported folder or a run folder."""
     joint: bool = False
     """Let later questions see the earlier ones, as the paper's tables do."""
-    top_k: int = 1
-    """Give up to this many separate spans."""
     save: Path | None = None
     """Keep the encoded video in this .jev file, which then stands in for the video."""
 
@@ -89,9 +87,12 @@ class Ask(Asking, Watching):
         """All that can be refused is, before the weights are fetched."""
         settings: dict = {"fps": self.fps, "max_frames": self.max_frames, "context": self.context}
         if is_saved(self.video):
+            from grounding_core.sharding import compute_dtype
             from jevjax.saved import read_header
 
-            self.check_outputs(tasks, read_header(self.video).source)
+            header = read_header(self.video)
+            header.require_settings(self.video, compute_dtype(self.dtype), **settings)
+            self.check_outputs(tasks, header.source)
         else:
             from grounding_core.media.video import probe_video
 

@@ -103,6 +103,8 @@ class Description:
         write_text(folder / "chat_template.jinja", [self._chat_template])
         if sampling != Sampling():
             write_json(folder / _SAMPLING, dataclasses.asdict(sampling))
+        else:
+            (folder / _SAMPLING).unlink(missing_ok=True)
 
     def _new_config(self) -> dict[str, Any]:
         return {

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from grounding_core.errors import InputError
-from grounding_core.folders import new_folder, write_json, write_text
+from grounding_core.folders import new_folder, require_empty, write_json, write_text
 from grounding_core.hub import model_folder, read_json
 from grounding_core.layers import Params
 from grounding_core.paths import file_digest
@@ -43,8 +42,7 @@ jevjax.load("path/to/{name}").encode("video.mp4").ground("a person opens the doo
 
 def export(model: str | Path, out: str | Path) -> None:
     """Writes a run's best checkpoint, with LoRA merged, or any other VideoJev model, to a new folder."""
-    if Path(out).is_file() or any(Path(out).glob("*")):
-        raise InputError(f"{out}: is not empty; choose a new folder for the output")
+    require_empty(out)
     folder = model_folder(model)
     description = Description.of(folder, needs_head=True)
     # In the host's memory, where a model that needs many accelerators still fits.

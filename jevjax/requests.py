@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from grounding_core.errors import InputError
-from grounding_core.questions import check_question, lettered_options
+from grounding_core.questions import check_question, check_top_k, lettered_options
 from grounding_core.records import Question
 from grounding_core.settings import require_between
 
@@ -19,7 +19,7 @@ def check_request(questions: Sequence[Question], threshold: float | None, top_k:
     if repeated := [id for id, count in Counter(question.id for question in questions).items() if count > 1]:
         raise InputError(f"more than one question has the id {repeated[0]}")
     require_between(1e-6, 1 - 1e-6, threshold=threshold)
-    require_between(1, 1024, top_k=top_k)
+    check_top_k(top_k)
 
 
 def lettered(question: Question) -> Question:

@@ -54,6 +54,9 @@ class Grounding(Result):
     """`interval`, and then up to `top_k` − 1 more that do not overlap, each with its summed gain."""
     threshold: float = field(repr=False)
 
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"bounds": self.timeline.bounds.tolist()}
+
     def finding(self) -> Finding:
         return Finding(
             query=self.query,

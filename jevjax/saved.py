@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Identity:
-    name: str = field(compare=False)
+    name: str
     weights: str
     """From their values, so that the model may be moved, or downloaded again."""
     dtype: str
@@ -49,13 +49,10 @@ class Header:
     video: VideoInfo
     sampling: Sampling
 
-    def require(self, path: str | Path, model: Identity, sampling: Sampling) -> None:
-        if model.weights != self.model.weights:
-            raise InputError(f"{path}: was encoded by other weights, those of {self.model.name}")
-        saved, wanted = (
-            {"dtype": by.dtype, **vars(how)} for by, how in ((self.model, self.sampling), (model, sampling))
-        )
-        if changes := [f"{name} {saved[name]}, not {wanted[name]}" for name in saved if saved[name] != wanted[name]]:
+    def require_settings(self, path: str | Path, dtype: DTypeLike, **sampling: float | None) -> None:
+        """`None` accepts what the file has."""
+        saved, wanted = {"dtype": self.model.dtype, **vars(self.sampling)}, {"dtype": jnp.dtype(dtype).name, **sampling}
+        if changes := [f"{name} {saved[name]}, not {x}" for name, x in wanted.items() if x not in (None, saved[name])]:
             raise InputError(f"{path}: was encoded with {' and '.join(changes)}")
 
 

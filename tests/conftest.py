@@ -1,5 +1,7 @@
 import json
 import logging
+import shutil
+from types import SimpleNamespace
 
 import jax
 import pytest
@@ -39,6 +41,28 @@ def command(main, capsys):
         return json.loads(printed) if "--json" in arguments else printed
 
     return run
+
+
+@pytest.fixture
+def on_the_hub(monkeypatch, tmp_path):
+    """Serves a folder under a hub name, through a fake that follows the client's own rules for patterns."""
+    from huggingface_hub.utils import filter_repo_objects
+
+    def publish(folder):
+        def download(name, allow_patterns, ignore_patterns=None, dry_run=False, **_):
+            files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+            files = list(filter_repo_objects(files, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns))
+            if dry_run:
+                return [SimpleNamespace(file_size=(folder / file).stat().st_size, will_download=True) for file in files]
+            for file in files:
+                (tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(folder / file, tmp_path / name / file)
+            return str(tmp_path / name)
+
+        monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+        return "owner/model"
+
+    return publish
 
 
 @pytest.fixture

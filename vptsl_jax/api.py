@@ -1,7 +1,7 @@
 """Asking a trained VPTSL model."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from grounding_core.cache import files_fingerprint
 from grounding_core.configs import parse_config, read_tokenizer
 from grounding_core.errors import InputError
 from grounding_core.folders import folder_kind
@@ -17,9 +18,9 @@ from grounding_core.layers import Params, lean_jit
 from grounding_core.media.features import read_features
 from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
 from grounding_core.padding import stack_padded
-from grounding_core.questions import check_question
+from grounding_core.questions import check_question, check_top_k
 from grounding_core.records import Cue, Question, Record
-from grounding_core.settings import DTypeName, require_between
+from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, place
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Batch
@@ -65,6 +66,8 @@ class Model:
         self._module = VPTSL(
             config, compute_dtype(dtype), reads=any(x.any() for x in jax.tree.leaves(params["pointer"]))
         )
+        # Even finding a video's cached features takes a while, and questions about it come one after another.
+        self._features_file = cache(lambda fingerprint, video, weights: cached_features(video, weights))
         self._sentences = sentence_encoder(config, encode, params)
 
     def ask(
@@ -93,7 +96,7 @@ class Model:
         top_k: int = 1,
     ) -> list[Answer]:
         """Several questions about one video. No answer depends on the other questions."""
-        require_between(1, 1024, top_k=top_k)
+        check_top_k(top_k)
         for question in questions:
             check_question(question)
             require_grounding(question)
@@ -118,7 +121,9 @@ class Model:
     def predict(self, record: Record) -> list[dict[str, Any]]:
         """The rows of `predictions.jsonl`. A text-only model is scored on any dataset, with features or without."""
         answers = self.ask_all(
-            record.questions, record.cues, record.features_path if self.config.feature_width else None
+            [question.unlabelled() for question in record.questions],
+            record.cues,
+            record.features_path if self.config.feature_width else None,
         )
         return [
             {"id": answer.id, "task": "grounding", "interval": answer.interval, "confidence": answer.confidence}
@@ -138,7 +143,7 @@ class Model:
                     f"this model was trained with visual features: give --features, a .npy file of width {width}"
                     + other_way
                 )
-            path = cached_features(Path(video), self._i3d_weights)
+            path = self._features_file(files_fingerprint([Path(video)]), Path(video), self._i3d_weights)
         return read_features(Path(path), width)
 
 

@@ -35,8 +35,6 @@ class Ask(Asking):
     """A .npy file with a vector a second, for a model that was trained with visual features."""
     i3d_weights: Path | None = None
     """rgb_imagenet.pt, with which the features are computed from the video instead, once."""
-    top_k: int = 1
-    """Give up to this many separate spans."""
 
     def run(self) -> None:
         from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles

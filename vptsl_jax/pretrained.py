@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from grounding_core.cache import cache_folder, files_fingerprint
 from grounding_core.configs import parse_config
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind, new_folder, write_config
+from grounding_core.folders import folder_kind, new_folder, require_empty, write_config
 from grounding_core.hub import model_folder, read_json
 from grounding_core.layers import Params
 from grounding_core.sharding import local_mesh, place
@@ -74,8 +74,7 @@ def convert(name: str | Path, out: str | Path) -> None:
     """Writes a DeBERTa-v3 or BERT encoder of the hub or a folder as an Orbax checkpoint, with its tokenizer."""
     from transformers import AutoTokenizer
 
-    if Path(out).is_file() or any(Path(out).glob("*")):
-        raise InputError(f"{out}: is not empty; choose a new folder for the output")
+    require_empty(out)
     folder = model_folder(name)
     config, params = read_hugging_face(folder, local_mesh())
     # Without these, transformers makes up an empty tokenizer.

@@ -21,10 +21,10 @@ class VPTSLRecipe(Recipe):
     """The encoder's. By default 2e-5 at a width of 1,024, and higher as the encoder is narrower."""
     head_rate: float | None = None
     """The learning rate of the layers that start from nothing; by default the encoder's."""
-    window: int = 1800
-    """The most tokens that the encoder reads at once. BERT takes no more than 512."""
-    overlap: int = 128
-    """The most tokens that neighbouring windows share."""
+    window: int | None = None
+    """The most tokens that the encoder reads at once: by default an earlier run's, or 1,800. BERT takes 512."""
+    overlap: int | None = None
+    """The most tokens that neighbouring windows share: by default an earlier run's, or 128."""
     visual_width: int = 1024
     highlight_extension: float = 0.25
     """α: the share of its length by which the highlight's target grows on each side."""

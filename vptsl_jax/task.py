@@ -32,7 +32,7 @@ from vptsl_jax.pretrained import FlaxEncoder
 from vptsl_jax.recipes import DEMO_MODEL, VPTSLRecipe
 from vptsl_jax.sentences import SentenceEncoder
 
-_PAPER_WIDTH = 1024
+_PAPER_WIDTH, _PAPER_WINDOW, _OVERLAP = 1024, 1800, 128
 
 
 class VPTSLTask:
@@ -44,39 +44,51 @@ class VPTSLTask:
             folder = model_folder(recipe.model, config_only=recipe.plan)
         self._continues = folder_kind(folder) == api.RUN
         if self._continues:
-            self.config, self._encode = api.read_description(folder)
-            self._weights, self._pretrained = best_checkpoint(folder), {}
-            if self.config.feature_width != dataset.feature_width and not recipe.plan:
-                trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
-                raise InputError(
-                    f"{folder}: was trained on visual features of width {trained}, but the data has {given}"
-                )
+            self._take_over(folder, dataset)
         else:
-            encoder = FlaxEncoder(folder) if recipe.plan else FlaxEncoder.of(folder)
-            sentences = FlaxEncoder.of(model_folder(recipe.sentences)) if recipe.sentences else None
-            self._pretrained = {"encoder": encoder} if recipe.pretrained else {}
-            self._pretrained |= {"sentences": sentences} if sentences else {}
-            if not recipe.plan:
-                self._encode = TextEncoder(
-                    *(read_tokenizer(x.folder / "tokenizer.json") for x in (encoder, sentences) if x)
-                )
-            self.config = VPTSLConfig(
-                encoder=encoder.config,
-                window=recipe.window,
-                overlap=recipe.overlap,
-                feature_width=FEATURE_WIDTH if recipe.plan else dataset.feature_width,
-                visual_width=recipe.visual_width,
-                cue_head=recipe.cue_head,
-                sentences=sentences.config if sentences else None,
-            )
-        self.config = dataclasses.replace(
+            self._start_from(folder, dataset)
+        self.config: VPTSLConfig = dataclasses.replace(
             self.config,
-            window=min(recipe.window, self.config.encoder.longest_window),
-            overlap=recipe.overlap,
-            visual_prompt=recipe.visual_prompt,
+            window=min(recipe.window or self.config.window, self.config.encoder.longest_window),
+            overlap=self.config.overlap if recipe.overlap is None else recipe.overlap,
+            visual_prompt=self.config.visual_prompt and recipe.visual_prompt,
             decoding=recipe.decoding,
         )
         self._sentences: SentenceEncoder | None = None
+
+    def _take_over(self, run: Path, dataset: Dataset) -> None:
+        recipe = self._recipe
+        self.config, self._encode = api.read_description(run)
+        self._weights = best_checkpoint(run)
+        if (
+            not recipe.pretrained
+            or recipe.cue_head > self.config.cue_head
+            or (recipe.sentences and not self.config.sentences)
+        ):
+            raise InputError(
+                f"{run}: a run keeps its weights and its head, so start from an encoder for these settings"
+            )
+        if self.config.feature_width != dataset.feature_width and not recipe.plan:
+            trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
+            raise InputError(f"{run}: was trained on visual features of width {trained}, but the data has {given}")
+
+    def _start_from(self, folder: Path, dataset: Dataset) -> None:
+        recipe, folders = self._recipe, {"encoder": folder}
+        if recipe.sentences:
+            folders["sentences"] = model_folder(recipe.sentences, config_only=recipe.plan)
+        encoders = {group: (FlaxEncoder if recipe.plan else FlaxEncoder.of)(x) for group, x in folders.items()}
+        self._pretrained = {group: x for group, x in encoders.items() if recipe.pretrained or group != "encoder"}
+        if not recipe.plan:
+            self._encode = TextEncoder(*(read_tokenizer(x.folder / "tokenizer.json") for x in encoders.values()))
+        self.config = VPTSLConfig(
+            encoder=encoders["encoder"].config,
+            window=_PAPER_WINDOW,
+            overlap=_OVERLAP,
+            feature_width=FEATURE_WIDTH if recipe.plan else dataset.feature_width,
+            visual_width=recipe.visual_width,
+            cue_head=recipe.cue_head,
+            sentences=encoders["sentences"].config if recipe.sentences else None,
+        )
 
     @property
     def stages(self) -> list[Stage]:
@@ -108,7 +120,7 @@ class VPTSLTask:
         return api.parameter_shapes(self.config)
 
     def initial_parameters(self, target: Params) -> Params:
-        if self._continues and self._recipe.pretrained:
+        if self._continues:
             return restore_tree(self._weights, target)
         loaded = {group: restore_tree(x.folder / "params", target[group]) for group, x in self._pretrained.items()}
         new = {group: shardings(target[group]) for group in target if group not in loaded}

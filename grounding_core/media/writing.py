@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -68,19 +71,24 @@ def _sound(source: str | Path, span: Span) -> Iterator[av.AudioFrame]:
     """On the video's clock, which starts at its first frame. Where the sound starts late or has a gap, silence."""
     with open_video(source) as stream:
         origin = float((stream.start_time or 0) * (stream.time_base or 0)) + span[0]
-        resampler, written = av.AudioResampler("fltp", "stereo", _SAMPLE_RATE), 0
-        total = round((span[1] - span[0]) * _SAMPLE_RATE)
-        for decoded in stream.container.decode(audio=0):  # type: ignore[attr-defined]
-            for frame in resampler.resample(decoded):
-                late = 0 if frame.time is None else round((frame.time - origin) * _SAMPLE_RATE) - written
-                # Containers round their times, which must not be heard as clicks.
-                late = min(late, total - written) if abs(late) > _SAMPLE_RATE // 100 else 0
-                samples = np.pad(frame.to_ndarray(), [(0, 0), (max(late, 0), 0)])[:, max(-late, 0) :][
-                    :, : total - written
-                ]
-                if samples.size:
-                    part = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", "stereo")
-                    part.sample_rate, part.pts, written = _SAMPLE_RATE, written, written + samples.shape[1]
-                    yield part
+        written, total = 0, round((span[1] - span[0]) * _SAMPLE_RATE)
+        for frame in _resampled(stream.container):
+            late = 0 if frame.time is None else round((frame.time - origin) * _SAMPLE_RATE) - written
+            # Containers round their times, which must not be heard as clicks.
+            late = min(late, total - written) if abs(late) > _SAMPLE_RATE // 100 else 0
+            samples = np.pad(frame.to_ndarray(), [(0, 0), (max(late, 0), 0)])[:, max(-late, 0) :]
+            if (samples := samples[:, : total - written]).size:
+                part = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", "stereo")
+                part.sample_rate, part.pts, written = _SAMPLE_RATE, written, written + samples.shape[1]
+                yield part
             if written >= total:
                 return
+
+
+def _resampled(container: Any) -> Iterator[av.AudioFrame]:
+    """A broadcast's sound changes its form midway, and may have damaged packets, which a player leaves silent too."""
+    resampler_for = lru_cache(maxsize=1)(lambda *form: av.AudioResampler("fltp", "stereo", _SAMPLE_RATE))
+    for packet in container.demux(audio=0):
+        with suppress(av.InvalidDataError):
+            for frame in packet.decode():
+                yield from resampler_for(frame.format.name, frame.layout.name, frame.sample_rate).resample(frame)

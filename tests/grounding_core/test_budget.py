@@ -69,7 +69,8 @@ def test_plan_needs_no_data_and_writes_nothing(tmp_path, capsys, monkeypatch):
 def test_a_plan_fetches_only_the_config(tmp_path):
     with mock.patch("huggingface_hub.snapshot_download", return_value=str(tmp_path)) as download:
         assert model_folder("owner/model", config_only=True) == tmp_path
-    assert [call.kwargs["allow_patterns"] for call in download.call_args_list] == [["config.json"]]
+    (call,) = download.call_args_list
+    assert all(name.endswith(".json") and "*" not in name for name in call.kwargs["allow_patterns"])
 
 
 @pytest.mark.parametrize(

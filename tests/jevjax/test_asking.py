@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import repeat
 
 import chex
 import jax
@@ -9,7 +10,7 @@ import pytest
 
 import jevjax
 from grounding_core.padding import stack_padded
-from grounding_core.records import VideoInfo
+from grounding_core.records import Record, VideoInfo
 from jevjax import InputError, Question
 from jevjax.exporting import write_shards
 from jevjax.model import VideoJev
@@ -81,8 +82,17 @@ def test_small_frames_grow_and_training_frames_reach_their_least_size():
 def test_what_does_not_fit_in_memory_is_refused(model, clip, monkeypatch):
     memory = psutil.virtual_memory()._replace(available=30 * 2**20)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    with pytest.raises(InputError, match=r"give --context 12288"):
-        model.encode_features("v", VideoInfo(600, 640, 640), Sampling(), None)
+    video = VideoInfo(600, 640, 640)
+    with pytest.raises(InputError, match=r"give --context \d+") as refused:
+        model.encode_features("v", video, Sampling(), None)
+    advised = Sampling(context=int(str(refused.value).split()[-3]))
+    assert model.encode_features("v", video, advised, lambda *_: repeat(np.zeros((1024, 32), np.float32))).tokens > 5000
+
+
+def test_faulty_labels_of_a_benchmark_do_not_stop_its_evaluation(model, clip):
+    questions = Question("a", "it", spans=((2, 1),)), Question("b", "Which?", options=("x", "y"), answer_index=-1)
+    rows = model.predict(Record("v", questions, str(clip), video=VideoInfo(3, 64, 96)), Sampling())
+    assert [row["task"] for row in rows] == ["grounding", "choice"]
 
 
 def test_a_saved_video_gives_the_same_logits(model, clip, checkpoint, command, refusal, tmp_path):
@@ -99,6 +109,12 @@ def test_a_saved_video_gives_the_same_logits(model, clip, checkpoint, command, r
     assert f"other weights, those of {checkpoint}" in refusal("ask", saved, "it", "--model", moved)
     saved.write_bytes(saved.read_bytes()[:-9])
     assert "not a readable encoded video" in refusal("ask", saved, "it", "--model", checkpoint)
+
+
+def test_a_hub_name_states_its_download(checkpoint, clip, on_the_hub, main, capsys):
+    main(["ask", str(clip), "it", "--model", on_the_hub(checkpoint)])
+    printed = capsys.readouterr()
+    assert "6 frames of 96x64" in printed.err and "Downloading owner/model: " in printed.err and "0:03.0" in printed.out
 
 
 def test_bfloat16_stays_near_float32(model, checkpoint, clip):

@@ -5,13 +5,12 @@ import json
 import shutil
 
 import chex
-import jax
 import numpy as np
 import pytest
 
 import vptsl_jax
-from grounding_core.metrics import iou
 from grounding_core.datasets import DataSettings, load_dataset
+from grounding_core.metrics import iou
 from grounding_core.sharding import local_mesh, place
 from tests.vptsl_jax.tiny import WORDS, write_lines, write_srt
 from vptsl_jax.cli import main
@@ -54,7 +53,7 @@ def test_fine_tuning_fits_a_small_file_and_a_rerun_has_nothing_left_to_do(run, t
     metrics = read_json(run / "metrics.json")
     assert list(metrics) == ["train"] and (metrics["train"]["n"], metrics["train"]["mIoU"]) == (4, 100)
     assert "100.00" in vptsl(*training) and read_json(run / "metrics.json") == metrics
-    assert "cannot be resumed, as window was 1800" in refusal(*training, "--window", 64)
+    assert "cannot be resumed, as window was None" in refusal(*training, "--window", 64)
 
 
 def test_ask(run, data, vptsl):
@@ -75,6 +74,10 @@ def test_ask(run, data, vptsl):
     assert model.ask("brush?", unordered).interval == (4, 8)
     with pytest.raises(vptsl_jax.InputError, match="no cues"):
         model.ask("crop?", [])
+
+
+def test_a_run_loads_from_a_hub_name(run, data, on_the_hub):
+    assert vptsl_jax.load(on_the_hub(run)).ask("brush?", data.parent / "0.srt").interval == (4, 8)
 
 
 def test_subtitles_of_many_windows_are_scored_to_the_last_cue(run):
