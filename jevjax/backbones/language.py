@@ -1,6 +1,7 @@
 """Qwen3.5's language model as VideoJev uses it: the last layer has no MLP, and answers only at the readout tokens."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from grounding_core.layers import Embedding, stacked
+from grounding_core.layers import Embedding, Params, stacked
 from jevjax.backbones.attention import Earlier
 from jevjax.backbones.blocks import GatedMLP, Hidden, RMSNorm, spread
 from jevjax.backbones.blockwise import Keys, Ranges
@@ -104,11 +105,23 @@ class Period(nn.Module):
         places: Places,
         memory: Memory | None,
         readouts: Int[Array, "batch readouts"] | None,
+        all_deltas: Params | None = None,
     ) -> tuple[Hidden, tuple[Recurrent, Keys, Keys]]:
+        """A scan within a scan copies each weight twice. Indexing `all_deltas` copies it once, but slows a gradient."""
         config = self.config
-        deltas = stacked(DeltaLayer, config.delta_layers, remat=self.remat, in_axes=(0, nn.broadcast))
-        x, recurrent = deltas(config, name="deltas")(x, recurrent, places)
-        attention = (nn.remat(AttentionLayer) if self.remat else AttentionLayer)(config, name="attention")
+        # Even without `remat` only the linear maps' results are kept. The rest is large, and cheap to make again.
+        lean = partial(nn.remat, policy=None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
+
+        def indexed(x: Hidden, layer: tuple[Int[Array, ""], Recurrent]) -> Any:
+            params = jax.tree.map(lambda stack: stack[index, layer[0]], all_deltas)
+            return DeltaLayer(config, parent=None).apply({"params": params}, x, layer[1], places)
+
+        if all_deltas:
+            x, recurrent = jax.lax.scan(indexed, x, (jnp.arange(config.delta_layers), recurrent))
+        else:
+            deltas = stacked(lean(DeltaLayer, prevent_cse=False), config.delta_layers, in_axes=(0, nn.broadcast))
+            x, recurrent = deltas(config, name="deltas")(x, recurrent, places)
+        attention = lean(AttentionLayer)(config, name="attention")
         x, (keys, values) = attention(x, places, memory and _cached(memory, index), readouts)
         return x, (recurrent, keys, values)
 
@@ -146,8 +159,10 @@ class LanguageModel(nn.Module):
 
         kept, repeated = [], config.periods - 1
         if repeated:
-            periods = stacked(Period, repeated, in_axes=(0, 0, *[nn.broadcast] * 3))(config, self.remat, name="periods")
-            x, new = periods(x, jnp.arange(repeated), jax.tree.map(lambda y: y[:-1], recurrent), places, memory, None)
+            periods = stacked(Period, repeated, in_axes=(0, 0, *[nn.broadcast] * 4))(config, self.remat, name="periods")
+            all_deltas = memory and self.variables["params"]["periods"]["deltas"]
+            before = jax.tree.map(lambda y: y[:-1], recurrent)
+            x, new = periods(x, jnp.arange(repeated), before, places, memory, None, all_deltas)
             kept.append(new)
         last = Period(config, self.remat, name="last")
         x, new = last(x, jnp.array(repeated), jax.tree.map(lambda y: y[-1], recurrent), places, memory, tokens.readouts)

@@ -87,8 +87,9 @@ class Layer(nn.Module):
         return LayerNorm(config.layer_norm_eps, name="mlp_norm")(x + dropout.at(3)(outer, rate)), None
 
 
+@partial(jax.checkpoint, prevent_cse=False)
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The exact form. `jax.nn.gelu` uses `erfc`, which costs several times as much."""
+    """The exact form. `jax.nn.gelu` uses `erfc`, which costs several times as much. Only its input is kept."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 2**-0.5))).astype(x.dtype)
 
