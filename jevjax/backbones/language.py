@@ -107,10 +107,12 @@ class Period(nn.Module):
         readouts: Int[Array, "batch readouts"] | None,
         all_deltas: Params | None = None,
     ) -> tuple[Hidden, tuple[Recurrent, Keys, Keys]]:
-        """A scan within a scan copies each weight twice. Indexing `all_deltas` copies it once, but slows a gradient."""
+        """Nested scans copy each weight twice. Indexing `all_deltas` copies it once, but slows a gradient."""
         config = self.config
         # Even without `remat` only the linear maps' results are kept. The rest is large, and cheap to make again.
-        lean = partial(nn.remat, policy=None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
+        lean = partial(
+            nn.remat, policy=None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+        )
 
         def indexed(x: Hidden, layer: tuple[Int[Array, ""], Recurrent]) -> Any:
             params = jax.tree.map(lambda stack: stack[index, layer[0]], all_deltas)
