@@ -60,6 +60,7 @@ def folder_kind(folder: Path) -> str | None:
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yields a draft that becomes `folder` once it is complete. If another process gets there first, theirs stays."""
     if is_remote(folder):
+        require_empty(folder)
         with staged(folder) as draft:
             yield draft
         return

@@ -81,7 +81,7 @@ RECIPES = {
         sample=True,
         sampling=Sampling(context=4096, max_pixels=32 * 32),
         joint=False,
-        epochs=18,
+        epochs=22,
         learning_rate=1e-3,
         head_rate=1e-3,
         training=TrainingSettings(batch_size=16, microbatch_size=16, remat=False, validations=2),

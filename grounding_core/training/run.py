@@ -14,7 +14,7 @@ from grounding_core.errors import InputError
 from grounding_core.evaluation import write_results
 from grounding_core.folders import SAVED, require_kind
 from grounding_core.hosts import join_hosts, on_first_host
-from grounding_core.paths import copy_file, locate, resolved, staged
+from grounding_core.paths import copy_file, exists, locate, resolved, staged
 from grounding_core.records import Record
 from grounding_core.settings import Recipe
 from grounding_core.sharding import describe_mesh, make_mesh, shard_count
@@ -87,7 +87,8 @@ def _describe(task: Task, out: Path) -> None:
 
 def _leave_sample(record: Record, out: Path) -> None:
     for file in filter(None, (record.video_path, record.subtitles_path, record.features_path)):
-        copy_file(file, out / f"sample{Path(file).suffix}")
+        if exists(file):
+            copy_file(file, out / f"sample{Path(file).suffix}")
 
 
 def _announce(mesh: Mesh, batch_size: int) -> None:
