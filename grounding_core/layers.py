@@ -11,6 +11,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
@@ -77,8 +78,27 @@ def weight(module: nn.Module, name: str, init: Initializer, shape: tuple[int, ..
 def _declare(module: nn.Module, name: str, box: type, init: Initializer, shape: tuple[int, ...], axes: Axes) -> Array:
     if module.has_variable("params", name):
         # `param` would trace the initializer to check the shape, which loading has done, at half the cost of a trace.
-        return nn.unbox(module.get_variable("params", name))
+        stored = nn.unbox(module.get_variable("params", name))
+        return _from_bits(stored) if stored.dtype == jnp.uint16 else stored
     return module.param(name, lambda key: box(init(key, shape), axes or (None,) * len(shape)))
+
+
+def as_bits(params: Params) -> Params:
+    """On one CPU, bfloat16 weights as integers in the same memory, which each layer turns back as it needs them.
+
+    That compiler slices bfloat16 by first widening the whole stack of layers, which takes twice the model's size.
+    """
+
+    def viewed(leaf: jax.Array) -> jax.Array:
+        if leaf.dtype != jnp.bfloat16 or [device.platform for device in leaf.devices()] != ["cpu"]:
+            return leaf
+        return jax.device_put(np.asarray(leaf).view(np.uint16), leaf.sharding)
+
+    return jax.tree.map(viewed, params)
+
+
+def _from_bits(bits: Array) -> Float[Array, "*shape"]:
+    return jax.lax.bitcast_convert_type(bits.astype(jnp.uint32) << 16, jnp.float32)
 
 
 def stacked(layer: type[nn.Module], count: int, *, remat: bool = False, in_axes: Any = nn.broadcast) -> Any:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from grounding_core.layers import Params
+from grounding_core.layers import Params, as_bits
 from grounding_core.padding import bucket, pad_to
 from grounding_core.training.plan import pack
 from jevjax.backbones.language import Memory, Tokens
@@ -44,7 +44,7 @@ class Reader:
     """Holds what the layers keep of one video."""
 
     def __init__(self, module: VideoJev, params: Params, memory: Memory) -> None:
-        self._compiled, self._params, self._memory = compiled_for(module, params), params, memory
+        self._compiled, self._params, self._memory = compiled_for(module, params), as_bits(params), memory
         self._no_features = np.zeros((0, self._compiled.text.hidden_size), module.dtype)
         self._lock = threading.Lock()
 

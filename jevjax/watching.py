@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from grounding_core.layers import Params
+from grounding_core.layers import Params, as_bits
 from grounding_core.padding import pad_to
 from jevjax.compiled import compiled_for
 from jevjax.model import VideoJev
@@ -31,7 +31,7 @@ def see_frames(
     """While the device works on some frames, the next ones are decoded."""
     tokens, most_pairs = (256, 16) if jax.default_backend() == "cpu" else (2048, 64)
     pairs = min(math.ceil(tokens / math.prod(timeline.grid)), most_pairs)
-    see, stream = compiled_for(module, vision).see, iter(frames)
+    see, stream, vision = compiled_for(module, vision).see, iter(frames), as_bits(vision)
 
     def fetched(features: jax.Array, count: int) -> Features:
         return np.asarray(features)[:count].reshape(-1, features.shape[-1])

@@ -91,7 +91,7 @@ RECIPES = {
         decoding="likeliest",
         training=_PAPER_TRAINING,
     ),
-    # python train.py vptsl-tutorialvqa
+    # python train.py vptsl-tutorialvqa: about 20 minutes on two CPU cores.
     "vptsl-tutorialvqa": VPTSLRecipe(
         summary="MiniLM on TutorialVQA's split by video, text only: small enough for a CPU.",
         out=Path("runs/vptsl-tutorialvqa"),
