@@ -12,7 +12,8 @@ from grounding_core.layers import Params
 from grounding_core.padding import Arrays
 from grounding_core.settings import TrainingSettings
 from grounding_core.sharding import local_mesh, place
-from grounding_core.training.step import TrainStep, make_optimizer
+from grounding_core.training.optimizer import make_optimizer
+from grounding_core.training.step import TrainStep
 from grounding_core.training.task import Loss, Stage
 from grounding_core.weights import NameTable, StoredTensor, load_weights
 
@@ -33,7 +34,9 @@ def training(
 ) -> Work:
     """The trainer's own step. The output is the loss and the gradient's norm of a first step on `checked`."""
     stage, mesh = Stage(name="", learning_rates=dict.fromkeys(params, 1e-5), loss=loss, epochs=1), local_mesh()
-    step = TrainStep(stage, make_optimizer(stage, TrainingSettings(batch_size=1), 1000), place(shapes, mesh), mesh)
+    step = TrainStep(
+        stage, make_optimizer(stage, TrainingSettings(batch_size=1), 1000, shapes), place(shapes, mesh), mesh
+    )
     state = step.start(params)
 
     def take(batch: Arrays) -> list[float]:

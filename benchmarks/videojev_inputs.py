@@ -9,7 +9,8 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from benchmarks.measuring import Setting
 from benchmarks.published import qwen_4b, qwen_800m
 from grounding_core.records import Question
-from jevjax.prompt import CONTROLS, PLAIN_TEMPLATE, Prompter
+from jevjax.markers import QWEN
+from jevjax.prompt import PLAIN_TEMPLATE, Prompter
 from jevjax.timeline import Timeline
 
 
@@ -21,7 +22,7 @@ def _prompter() -> Prompter:
     """It cuts text as Qwen's tokenizer does: a token for each common word, digit and sign."""
     tokenizer = Tokenizer(models.WordLevel({token: id for id, token in enumerate("?<>.\n0123456789")}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[A-Za-z]+|[^A-Za-z]"), "isolated")
-    tokenizer.add_special_tokens([*CONTROLS, "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_special_tokens([*QWEN.controls, "<|im_start|>", "<|im_end|>"])
     return Prompter(tokenizer, PLAIN_TEMPLATE)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from grounding_core.datasets import Media
 from grounding_core.errors import InputError
 from grounding_core.media.features import read_features
-from grounding_core.media.subtitles import read_subtitles
+from grounding_core.media.subtitles import read_subtitles, subtitles_inside
 from grounding_core.media.video import probe_video
 from grounding_core.paths import file_digest, locate
 from grounding_core.records import Record
@@ -25,16 +25,21 @@ class Inspected:
 def needed_files(record: Record, media: Media) -> list[Path]:
     if media == "video":
         paths = [record.video_path]
+    elif media == "video and subtitles":
+        paths = [record.video_path, None if record.cues else record.subtitles_path]
     else:
         paths = [None if record.cues else record.subtitles_path or record.video_path, record.features_path]
     return [locate(path) for path in paths if path]
 
 
 def inspect(record: Record, media: Media) -> Inspected:
-    if media == "video":
+    if media != "subtitles":
         if not record.video_path:
             raise InputError(f"{record.key}: has no video_path, and this model watches the video")
         video = locate(record.video_path)
+        if media == "video and subtitles" and not record.cues:
+            cues = read_subtitles(locate(record.subtitles_path)) if record.subtitles_path else subtitles_inside(video)
+            record = dataclasses.replace(record, cues=cues)
         return Inspected(dataclasses.replace(record, video=probe_video(video)), file_digest(video))
     if not record.cues:
         subtitles = record.subtitles_path or record.video_path

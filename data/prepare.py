@@ -18,6 +18,7 @@ from grounding_core.records import Record
 from .builder import RecordBuilder, records_digest
 from .faults import listing
 from .inspection import Inspected, inspect, needed_files
+from .registry import NAMES
 from .source import Source
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ Splits = Mapping[str, list[Record]]
 def prepare(settings: DataSettings, source: Source | None, labels: Splits, media: Media) -> Dataset:
     present, missing = _without_missing(labels, media)
     builders = {
-        split: RecordBuilder(settings.data if source else "jsonl", _identity(records, media), source)
+        split: RecordBuilder(settings.data if settings.data in NAMES else "own", _identity(records, media), source)
         for split, records in present.items()
     }
     inspected, faults = _inspect_all(
@@ -45,6 +46,8 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
     for split, items in inspected.items():
         builders[split].write([item.record for item in items], _summary(items))
     stored = {split: builder.read() for split, builder in builders.items()}
+    if media == "video and subtitles":
+        _count_silent(settings.data, [record for records, _ in stored.values() for record in records])
     left_out = {split: _count(labels[split]) - _count(present.get(split, [])) for split in labels}
     for split, count in left_out.items():
         if count:
@@ -56,6 +59,14 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
         left_out={split: count for split, count in left_out.items() if count},
         feature_width=_common_width(example for _, summary in stored.values() for example in summary["widths"]),
     )
+
+
+def _count_silent(name: str, records: Sequence[Record]) -> None:
+    silent = [record.key for record in records if not record.cues]
+    if len(silent) == len(records):
+        raise InputError(f"{name}: no video has a subtitles_path or a text track, and this model reads subtitles")
+    if silent:
+        logger.warning("%d of %d videos have no subtitles, such as %s", len(silent), len(records), silent[0])
 
 
 def _without_missing(labels: Splits, media: Media) -> tuple[Splits, list[str]]:

@@ -1,6 +1,7 @@
 """The datasets' names."""
 
 import importlib
+from pathlib import Path
 
 from .source import Source
 
@@ -10,6 +11,7 @@ _SOURCES = {
     "charades-sta": "charades_sta.SOURCE",
     "demo-lessons": "demo_lessons.SOURCE",
     "demo-shapes": "demo_shapes.SOURCE",
+    "demo-spoken": "demo_spoken.SOURCE",
     "longvideobench": "longvideobench.SOURCE",
     "lvbench": "lvbench.SOURCE",
     "medvidqa": "medvidqa.SOURCE",
@@ -22,6 +24,7 @@ _SOURCES = {
     "timelens-charades": "timelens.CHARADES",
     "timelens-qvhighlights": "timelens.QVHIGHLIGHTS",
     "tutorialvqa": "tutorialvqa.BY_VIDEO",
+    "tutorialvqa-captions": "tutorialvqa.AS_CAPTIONS",
     "tutorialvqa-official": "tutorialvqa.OFFICIAL",
     "video-mme": "video_mme.SOURCE",
 }
@@ -30,7 +33,12 @@ BENCHMARKS = tuple(name for name in NAMES if not name.startswith("demo-"))
 
 
 def find_source(name: str) -> Source | None:
+    """A named dataset, or else a folder of captioned clips."""
     if name not in _SOURCES:
-        return None
+        if not (name and Path(name).is_dir()):
+            return None
+        from .clips import clips_source
+
+        return clips_source(Path(name).resolve())
     module, attribute = _SOURCES[name].split(".")
     return getattr(importlib.import_module(f".{module}", __package__), attribute)

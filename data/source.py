@@ -31,6 +31,8 @@ class Source:
     """The fields of the label file's entries, by which the file is recognised when it is given for scoring."""
     fetch: Callable[[Path, Sequence[str]], None] | None = None
     """Downloads or generates missing label files, given the folder (which may not exist yet) and their names."""
+    generated: bool = False
+    """Its files are made here, so they go in the cache whatever `data_dir` is."""
     protocol: Protocol = field(default_factory=Protocol)
     instructions: str = ""
     """Where to get what cannot be fetched."""
@@ -51,7 +53,7 @@ class Source:
         return with_media_paths(self.read(data_dir, wanted), self._folder_in(data_dir))
 
     def _folder_in(self, data_dir: Path | None) -> Path:
-        return absolute(data_dir or cache_folder("downloads")) / self.folder
+        return absolute(data_dir if data_dir and not self.generated else cache_folder("downloads")) / self.folder
 
     def _provide(self, folder: Path, names: Sequence[str]) -> None:
         with FileLock(cache_folder("locks") / self.folder):

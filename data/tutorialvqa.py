@@ -9,8 +9,11 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from grounding_core.protocol import Protocol
 from grounding_core.records import Question, Record
+from grounding_core.recutting import like_captions
 
 from . import pstuts
 from .download import GitHub
@@ -43,6 +46,12 @@ def read_labels_by_video(pstuts_path: Path) -> list[Record]:
     paths = (pstuts_path.parent.parent / "tutorialvqa" / name for name in _OWN_FILES)
     parts = [part for path in paths for part in _read_questions(path, transcripts, skip_other_videos=True)]
     return _joined(pstuts_path, parts)
+
+
+def read_labels_as_captions(pstuts_path: Path) -> list[Record]:
+    """The same questions and spans, with the sentences cut like automatic captions."""
+    records, random = read_labels_by_video(pstuts_path), np.random.default_rng(0)
+    return [dataclasses.replace(record, cues=like_captions(record.cues, random)) for record in records]
 
 
 def _transcripts(paths: Iterable[Path]) -> dict[str, pstuts.Transcript]:
@@ -98,3 +107,4 @@ BY_VIDEO = dataclasses.replace(
     read_labels=read_labels_by_video,
     row=None,
 )
+AS_CAPTIONS = dataclasses.replace(BY_VIDEO, read_labels=read_labels_as_captions)

@@ -68,6 +68,9 @@ def user_facing(program: str) -> Iterator[None]:
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     sys.unraisablehook = _report_unraisable
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        # A log file keeps every drawing of a progress bar.
+        os.environ.setdefault("TQDM_MININTERVAL", "10")
     try:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

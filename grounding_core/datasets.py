@@ -10,7 +10,7 @@ from typing import Literal
 from grounding_core.protocol import Protocol
 from grounding_core.records import Record
 
-Media = Literal["video", "subtitles"]
+Media = Literal["video", "subtitles", "video and subtitles"]
 
 ALL_LINES = "all"
 """The split of a JSONL that has all its lines."""
@@ -21,7 +21,7 @@ class DataSettings:
     """Which data to use, and where its files are."""
 
     data: str
-    """A dataset's name, or a JSONL file of your own."""
+    """A dataset's name, a JSONL file of your own, or a folder of captioned clips."""
     data_dir: Path | None = None
     """The folder that holds each named dataset's files in a folder of that name."""
     allow_missing: bool = False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,11 +15,14 @@ from grounding_core.hosts import is_first_host, join_hosts, on_first_host
 from grounding_core.hub import model_folder, origin
 from grounding_core.metrics import baseline_predictions, compute_metrics
 from grounding_core.paths import locate
+from grounding_core.records import Record
 from grounding_core.settings import Evaluation
 from grounding_core.sharing import shared_claim, shared_dataset
 from grounding_core.showing.pages import write_evaluation
 from grounding_core.training.task import Predictor
 from grounding_core.workers import Copyable, Row, predict_each
+
+_log = logging.getLogger(__name__)
 
 _KIND = "evaluation"
 _JOURNAL = "journal.jsonl"
@@ -55,10 +59,7 @@ def run_evaluation(
 
     Finished videos go to a journal, from which a rerun resumes.
     """
-    out = locate(settings.out)
-    join_hosts(settings.hosts)
-    on_first_host(lambda: require_kind(out, _KIND))
-    split = settings.split or dataset_protocol(settings.data).split or ALL_LINES
+    out, split = _begin(settings)
     dataset = shared_dataset(settings, media, splits=[split])
     folder = model_folder(settings.model)
     config = dataclasses.asdict(settings) | {
@@ -74,6 +75,21 @@ def run_evaluation(
         if len(finished) < len(records):
             _extend_journal(out / _JOURNAL, finished, predict_each(load(folder), records, split, len(finished)))
         return on_first_host(lambda: write_results(out, dataset, {split: [row for rows in finished for row in rows]}))
+
+
+def validation_records(settings: Evaluation, media: Media) -> Sequence[Record]:
+    """On which to choose a setting for this evaluation."""
+    if _begin(settings)[1] in ("validation", ALL_LINES):
+        _log.warning("The evaluation includes the validation videos, so its figures will flatter the choice.")
+    return shared_dataset(settings, media, splits=["validation"]).splits["validation"]
+
+
+def _begin(settings: Evaluation) -> tuple[Path, str]:
+    """The output folder, and the split."""
+    out = locate(settings.out)
+    join_hosts(settings.hosts)
+    on_first_host(lambda: require_kind(out, _KIND))
+    return out, settings.split or dataset_protocol(settings.data).split or ALL_LINES
 
 
 def _weight_files(model: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from grounding_core.calibration import calibration
 from grounding_core.errors import InputError
 from grounding_core.predictions import Prediction, match_predictions
 from grounding_core.protocol import Protocol
@@ -30,7 +31,8 @@ class _Scored:
 def compute_metrics(
     records: Iterable[Record], predictions: Iterable[Mapping[str, Any]], protocol: Protocol, *, intervals: bool = True
 ) -> dict[str, Any]:
-    """`n` and each metric that applies; their intervals under `ci95`; and under `by`, each breakdown's groups.
+    """`n` and each metric that applies; their intervals under `ci95`; under `by`, each breakdown's groups; and
+    each task's `calibration`, where the predictions state their confidence.
 
     Every question needs exactly one prediction: see `grounding_core.predictions`.
     """
@@ -49,6 +51,11 @@ def compute_metrics(
         metrics["ci95"] = totals.intervals()
     if breakdowns := _breakdowns(rows):
         metrics["by"] = breakdowns
+    if all(isinstance(x.confidence, float) and 0 <= x.confidence <= 1 for x in matched):
+        pairs = defaultdict(list)
+        for (_, question), prediction, row in zip(asked, matched, rows, strict=True):
+            pairs[question.task].append((prediction.confidence, row.scores["accuracy" if question.options else "mIoU"]))
+        metrics["calibration"] = {task: calibration(own) for task, own in pairs.items()}
     return metrics
 
 

@@ -20,6 +20,8 @@ class Prediction(pydantic.BaseModel):
     id: Name
     interval: tuple[FiniteFloat, FiniteFloat] | None = None
     answer_index: int | None = None
+    confidence: Any = None
+    """Other programs' may be of any kind. Only a probability is checked for calibration."""
     spans: tuple[tuple[FiniteFloat, FiniteFloat, FiniteFloat], ...] = ()
 
 

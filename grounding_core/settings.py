@@ -92,12 +92,14 @@ class Hardware:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """AdamW, and how often a run looks at itself."""
+    """The optimizer, and how often a run looks at itself."""
 
     batch_size: int
     """Examples, or packed sequences of them, in an optimizer step, over all devices."""
     microbatch_size: int = 1
     """Examples that a device works on at once. Gradients are accumulated, so only speed and memory depend on it."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon moves each linear map equally far in all directions. It learns more from a step, which costs more."""
     warmup: float = 0.05
     """The share of each stage in which the learning rate rises."""
     decay: Literal["cosine", "linear"] = "cosine"
@@ -136,7 +138,7 @@ class Recipe(DataSettings):
     sample: bool = False
     """Leave a test video's files in the run's folder as `sample.*`, to try `ask` on."""
     test: bool = True
-    """Also evaluate the best checkpoint on the test split, if there is one."""
+    """Also evaluate the best checkpoint on the test splits, if there are any."""
     dtype: DTypeName | None = None
     """The type to compute in; by default bfloat16 on accelerators and float32 on a CPU. Weights train in float32."""
     training: TrainingSettings

@@ -1,6 +1,5 @@
 """Reading the weights from each kind of folder."""
 
-import re
 from functools import partial
 from pathlib import Path
 
@@ -21,11 +20,12 @@ def read_weights(folder: Path, description: Description, target: Params) -> Para
 
 
 def _read_published(folder: Path, description: Description, target: Params) -> Params:
-    """A plain Qwen3.5 has no `head`."""
+    """A plain backbone has no `head`, and perhaps more layers than are used."""
     config, tensors = description.config.backbone_config, open_tensors(folder)
     if description.has_head:
         return load_weights(tensors, target, partial(tensor_names, config), source=folder)
-    last_layer = re.escape(f"model.language_model.layers.{len(config.text_config.layer_types) - 1}")
-    unused = rf"(mtp|lm_head|{last_layer}\.(mlp|post_attention_layernorm))\."
+    last, layer = len(config.text_config.layer_types) - 1, r"model\.(language|text)_model\.layers\."
+    dropped = "|".join(map(str, range(last + 1, description.published_layers)))
+    unused = rf"(mtp|lm_head|{layer}({dropped}|{last}\.(mlp|post_attention_layernorm)))\."
     names = partial(tensor_names, config, backbone="model")
     return load_weights(tensors, target, names, source=folder, unused=unused)

@@ -1,6 +1,7 @@
 """The `jevjax` command."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from grounding_core.settings import Evaluation
 from grounding_core.showing.finding import Showable
 from grounding_core.showing.terminal import results_table
 from jevjax.recipes import RECIPES
-from jevjax.requests import SAVED_SUFFIX, check_request, is_saved
+from jevjax.requests import SAVED_SUFFIX, check_request, cues_for, is_saved
 from jevjax.settings import RELEASED_MODEL, Sampling
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class Ask(Asking, Watching):
     """A JSONL with a `query`, and perhaps an `id` and `options`, on each line."""
     model: str = RELEASED_MODEL
     """A hub name, an exported folder or a run folder."""
+    subtitles: Path | None = None
+    """Read these beside the frames. A model that was trained so finds the video's own by itself."""
     joint: bool = False
     """Let later questions see the earlier ones, as the paper's tables do."""
     save: Path | None = None
@@ -90,6 +93,8 @@ class Ask(Asking, Watching):
             from grounding_core.sharding import compute_dtype
             from jevjax.saved import read_header
 
+            if self.subtitles:
+                raise InputError(f"{self.video}: keeps the subtitles that it was encoded with; leave out --subtitles")
             header = read_header(self.video)
             header.require_settings(self.video, compute_dtype(self.dtype), **settings)
             self.check_outputs(tasks, header.source)
@@ -98,9 +103,11 @@ class Ask(Asking, Watching):
 
             self.check_outputs(tasks, self.video, needs_questions=not self.save)
             info = probe_video(self.video)
+            cues = cues_for(self.video, self.subtitles, Sampling()) if self.subtitles else None
             from jevjax.forecast import announce
 
             announce(self.model, info, self.dtype, **settings)
+            settings["subtitles"] = cues
         from jevjax.api import load
 
         model = load(self.model, dtype=self.dtype)
@@ -124,25 +131,35 @@ class Evaluate(Watching, Evaluation):
 
     joint: bool | None = None
     """Let a video's later questions see its earlier ones. On for the benchmarks, and off for a JSONL."""
+    subtitles: bool | None = None
+    """Read the subtitles beside the frames. By default, if the model was trained so."""
+    pick_threshold: bool = False
+    """First find the threshold with the best mIoU on the validation split, and use that."""
 
     def run(self) -> None:
-        from grounding_core.evaluation import run_evaluation
+        from grounding_core.evaluation import run_evaluation, validation_records
         from grounding_core.hub import model_folder
         from jevjax.api import load
         from jevjax.description import Description
+        from jevjax.thresholds import THRESHOLDS, pick_threshold
 
         check_request([], self.threshold, 1)
+        if self.pick_threshold and self.threshold:
+            raise InputError("give --threshold or --pick-threshold, not both")
         protocol, description = dataset_protocol(self.data), Description.of(model_folder(self.model, config_only=True))
         sampling = description.sampling.changed(fps=protocol.fps, context=protocol.context)
         sampling = sampling.changed(fps=self.fps, max_frames=self.max_frames, context=self.context)
-        asking = {
+        sampling = sampling.changed(subtitles=self.subtitles)
+        asking: dict = {
             "joint": bool(protocol.joint) if self.joint is None else self.joint,
             "threshold": self.threshold or description.config.decoder.threshold,
         }
+        model = functools.cache(lambda: load(self.model, dtype=self.dtype))
+        if self.pick_threshold:
+            records, sweeping = validation_records(self, sampling.media), asking | {"sweep": THRESHOLDS}
+            asking["threshold"] = pick_threshold(model().copyable(sampling, **sweeping), records, asking["threshold"])
         applied = dataclasses.asdict(sampling) | asking
-        metrics = run_evaluation(
-            self, "video", applied, lambda folder: load(folder, dtype=self.dtype).copyable(sampling, **asking)
-        )
+        metrics = run_evaluation(self, sampling.media, applied, lambda _: model().copyable(sampling, **asking))
         print(results_table({str(self.out): metrics}))
 
 

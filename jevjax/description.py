@@ -1,6 +1,7 @@
-"""All that a model is besides its weights, read from an official checkpoint, a plain Qwen3.5 folder or a run."""
+"""All that a model is besides its weights, read from an official checkpoint, a plain backbone or a run."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,16 @@ from grounding_core.configs import parse_config, read_tokenizer
 from grounding_core.errors import InputError
 from grounding_core.folders import folder_kind, write_json, write_text
 from grounding_core.hub import read_json
-from grounding_core.records import VideoInfo
+from grounding_core.records import Cue, VideoInfo
+from jevjax.backbones.smolvlm import SmolVLMConfig
+from jevjax.markers import QWEN, SMOLVLM, Markers
 from jevjax.model import DecoderConfig, VideoJevConfig
-from jevjax.prompt import DECIDE, OPTION_END, Prompter
+from jevjax.prompt import Prompter
 from jevjax.settings import Sampling
-from jevjax.timeline import Timeline
+from jevjax.timeline import FrameRules, Timeline
 
 RUN = "VideoJev run"
-_PLAIN_TYPES = ("qwen3_5", "qwen3_5_moe")
+_PLAIN_TYPES = ("qwen3_5", "qwen3_5_moe", "smolvlm")
 _SAMPLING = "sampling.json"
 """Ours alone: how a model that was trained here saw its videos."""
 
@@ -29,6 +32,9 @@ class Description:
     """Files are read when they are first needed, so that planning a run takes only `config.json`."""
 
     folder: Path
+    layers: int | None = None
+    primed_readouts: bool = False
+    """These two shape a new model on a plain backbone: see `VideoJevRecipe`."""
 
     @classmethod
     def of(cls, folder: Path, *, needs_head: bool = False) -> "Description":
@@ -37,9 +43,11 @@ class Description:
             raise InputError(f"{folder}: not a model's folder: it has no config.json")
         found = description._stored.get("model_type") or description._stored.get("kind")
         if found not in ("videojev", *_PLAIN_TYPES):
-            raise InputError(f"{folder}: is a {found or 'folder of another kind'}, not a VideoJev or Qwen3.5 model")
+            raise InputError(
+                f"{folder}: is a {found or 'folder of another kind'}, not a VideoJev, Qwen3.5 or SmolVLM2 model"
+            )
         if needs_head and not description.has_head:
-            raise InputError(f"{folder}: is a plain Qwen3.5 with no decision head; train it with videojev-finetune")
+            raise InputError(f"{folder}: is a plain backbone with no decision head; train it with videojev-finetune")
         return description
 
     @cached_property
@@ -52,8 +60,32 @@ class Description:
 
     @cached_property
     def config(self) -> VideoJevConfig:
-        values = self._stored if self.has_head else {"backbone_config": self._stored}
-        return parse_config(VideoJevConfig, values, self.folder / "config.json")
+        path, backbone = self.folder / "config.json", self._backbone
+        parsed = parse_config(SmolVLMConfig, backbone, path).backbone() if self.markers is SMOLVLM else backbone
+        values = self._stored if self.has_head else {"primed_readouts": self.primed_readouts}
+        return parse_config(VideoJevConfig, values | {"backbone_config": parsed}, path)
+
+    @cached_property
+    def _backbone(self) -> dict[str, Any]:
+        if self.has_head:
+            return self._stored.get("backbone_config", {})
+        if self.layers is None:
+            return self._stored
+        text = self._stored["text_config"] | {"num_hidden_layers": self.layers}
+        if self.layers > self.published_layers:
+            raise InputError(f"{self.folder}: has {self.published_layers} layers, not {self.layers}")
+        if "layer_types" in text:
+            text["layer_types"] = text["layer_types"][: self.layers]
+        return self._stored | {"text_config": text}
+
+    @property
+    def published_layers(self) -> int:
+        """Of a plain backbone."""
+        return len(Description(self.folder).config.backbone_config.text_config.layer_types)
+
+    @property
+    def markers(self) -> Markers:
+        return SMOLVLM if self._backbone.get("model_type") == "smolvlm" else QWEN
 
     @cached_property
     def sampling(self) -> Sampling:
@@ -67,7 +99,7 @@ class Description:
             # Qwen lists some control tokens only here, and the readout tokens' ids come after theirs.
             listed = self._tokenizer_config.get("added_tokens_decoder", {})
             tokenizer.add_tokens([AddedToken(**listed[id]) for id in sorted(listed, key=int)])
-            tokenizer.add_special_tokens([DECIDE, OPTION_END])
+            tokenizer.add_special_tokens(self._readouts)
         embedded = self.config.backbone_config.text_config.vocab_size
         if tokenizer.get_vocab_size() > embedded:
             raise InputError(f"{self.folder}: has {tokenizer.get_vocab_size()} tokens, but embeddings for {embedded}")
@@ -76,13 +108,20 @@ class Description:
     @cached_property
     def prompter(self) -> Prompter:
         try:
-            return Prompter(self.tokenizer, self._chat_template)
+            return Prompter(self.tokenizer, self._chat_template, self.markers, self.config.primed_readouts)
         except InputError as error:
             raise InputError(f"{self.folder}: {str(error).removeprefix(f'{self.folder}: ')}") from error
 
-    def timeline(self, video: VideoInfo, sampling: Sampling) -> Timeline:
-        processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
-        return Timeline.of(video, sampling, processor.size.shortest_edge)
+    def timeline(self, video: VideoInfo, sampling: Sampling, cues: Sequence[Cue] = ()) -> Timeline:
+        return Timeline.of(video, sampling, self._frame_rules, self.prompter.subtitle_tokens(cues) if cues else 0)
+
+    @cached_property
+    def _frame_rules(self) -> FrameRules:
+        fewest_pixels = 0
+        if self.markers is QWEN:
+            processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
+            fewest_pixels = processor.size.shortest_edge
+        return FrameRules(self.config.backbone_config.token_side, fewest_pixels)
 
     def require_length(self, tokens: int) -> None:
         limit = self.config.backbone_config.text_config.max_position_embeddings
@@ -110,20 +149,24 @@ class Description:
         return {
             "architectures": ["VideoJevForVideoUnderstanding"],
             "model_type": "videojev",
-            "backbone_config": self._stored,
-            "decide_token_id": self.tokenizer.token_to_id(DECIDE),
-            "option_end_token_id": self.tokenizer.token_to_id(OPTION_END),
+            "backbone_config": self._backbone,
+            "decide_token_id": self.tokenizer.token_to_id(self.markers.decide),
+            "option_end_token_id": self.tokenizer.token_to_id(self.markers.option_end),
             "decoder": dataclasses.asdict(DecoderConfig()),
             "head_dim": self.config.head_dim,
             "head_logit_scale": self.config.head_logit_scale,
             "dtype": "bfloat16",
             "tie_word_embeddings": False,
-        }
+        } | ({"primed_readouts": True} if self.primed_readouts else {})
 
     def _new_tokenizer_config(self) -> dict[str, Any]:
         elsewhere = ("added_tokens_decoder", "additional_special_tokens", "chat_template", "extra_special_tokens")
         kept = {name: value for name, value in self._tokenizer_config.items() if name not in elsewhere}
-        return kept | {"extra_special_tokens": [DECIDE, OPTION_END]}
+        return kept | {"extra_special_tokens": self._readouts}
+
+    @property
+    def _readouts(self) -> list[str]:
+        return [self.markers.decide, self.markers.option_end]
 
     @cached_property
     def _tokenizer_config(self) -> dict[str, Any]:
@@ -131,6 +174,8 @@ class Description:
 
     @cached_property
     def _chat_template(self) -> str:
+        if self.markers is SMOLVLM and (published := self.folder / "chat_template.json").exists():
+            return read_json(published)["chat_template"]
         return (self.folder / "chat_template.jinja").read_text(encoding="utf-8")
 
     @cached_property

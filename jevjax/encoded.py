@@ -9,7 +9,7 @@ import numpy as np
 
 from grounding_core.errors import InputError
 from grounding_core.questions import bare_options, check_question
-from grounding_core.records import Question, VideoInfo
+from grounding_core.records import Cue, Question, VideoInfo
 from jevjax.prompt import Prompt
 from jevjax.reader import Reader
 from jevjax.requests import check_request, lettered
@@ -31,11 +31,12 @@ class EncodedVideo:
         source: str,
         info: VideoInfo,
         sampling: Sampling,
+        cues: tuple[Cue, ...],
         timeline: Timeline,
         prompt: Prompt,
         reader: Reader,
     ) -> None:
-        self.source, self.info, self.sampling, self.timeline = source, info, sampling, timeline
+        self.source, self.info, self.sampling, self.cues, self.timeline = source, info, sampling, cues, timeline
         self._model, self._prompt, self._reader = model, prompt, reader
 
     @property
@@ -44,8 +45,10 @@ class EncodedVideo:
 
     def save(self, path: str | Path) -> None:
         """For `Model.open`. The name ends in `.jev`."""
-        header = Header(model=self._model.identity, source=self.source, video=self.info, sampling=self.sampling)
-        write_saved(path, header, self._reader.snapshot())
+        header = Header(
+            model=self._model.identity, source=self.source, video=self.info, sampling=self.sampling, cues=self.cues
+        )
+        write_saved(path, header, self._reader.snapshot(), self._reader.pictures)
 
     def ground(self, query: str, *, threshold: float | None = None, top_k: int = 1) -> Grounding:
         """When does it happen? A lower `threshold` than the checkpoint's, usually 0.25, gives longer spans."""

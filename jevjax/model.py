@@ -11,9 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from grounding_core.layers import Params
-from jevjax.backbones.config import BackboneConfig
+from jevjax.backbones.config import BackboneConfig, SiglipConfig
 from jevjax.backbones.delta_rule import CHUNK
 from jevjax.backbones.language import LanguageModel, Memory, Tokens
+from jevjax.backbones.siglip import SiglipTower
 from jevjax.backbones.vision import VisionTower
 from jevjax.head import DecisionHead
 
@@ -33,6 +34,8 @@ class VideoJevConfig:
     head_dim: int = 512
     head_logit_scale: float = 10.0
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
+    primed_readouts: bool = False
+    """Ours alone: see `Prompter._prime`."""
 
 
 class VideoJev(nn.Module):
@@ -41,7 +44,10 @@ class VideoJev(nn.Module):
     remat: bool = False
 
     def setup(self) -> None:
-        self.vision = VisionTower(self.config.backbone_config.vision_config, self.dtype)
+        tower = self.config.backbone_config.vision_config
+        self.vision = (
+            SiglipTower(tower, self.dtype) if isinstance(tower, SiglipConfig) else VisionTower(tower, self.dtype)
+        )
         self.language = LanguageModel(self.config.backbone_config.text_config, self.dtype, self.remat)
         self.head = DecisionHead(self.config.head_dim, self.config.head_logit_scale)
 
@@ -61,7 +67,8 @@ class VideoJev(nn.Module):
 
 def init_videojev(config: VideoJevConfig, key: jax.Array) -> Params:
     def run_all(model: VideoJev) -> None:
-        features = model.see(jnp.zeros((1, 2, 32, 32, 3), jnp.uint8)).repeat(CHUNK, axis=1)
+        side = config.backbone_config.token_side
+        features = model.see(jnp.zeros((1, 2, side, side, 3), jnp.uint8)).repeat(CHUNK, axis=1)
         ids = jnp.zeros((1, CHUNK), int)
         model(Tokens(ids, ids > 0, features, jnp.zeros((1, CHUNK, 3), int), ids, ids[:, :1]), ids[:, :1])
 

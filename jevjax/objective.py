@@ -17,7 +17,7 @@ from jevjax.backbones.language import Tokens, causal_ranges
 from jevjax.losses import decision_loss
 from jevjax.model import VideoJev
 from jevjax.prompt import Prompt, whole_chunks
-from jevjax.rows import deciders, token_row
+from jevjax.rows import deciders, pictures_of, token_row
 from jevjax.timeline import Timeline
 from jevjax.watching import Features
 
@@ -28,6 +28,9 @@ def example_arrays(prompt: Prompt, features: Features, questions: Sequence[Quest
     """One video with its questions, not yet padded. Labels and durations have an entry for each candidate in turn."""
     labels = [np.arange(len(q.options)) == q.answer_index if q.options else timeline.labels(q.spans) for q in questions]
     durations = [np.zeros(len(q.options)) if q.options else np.diff(timeline.bounds)[:, 0] for q in questions]
+    if len(shown := prompt.pairs[prompt.is_visual][len(features) :]):
+        sums = features.reshape(len(timeline.centres), -1, features.shape[1]).sum(1, np.float32)
+        features = np.concatenate([features, pictures_of(sums, len(features))[shown].astype(features.dtype)])
     return vars(prompt) | {
         "features": features,
         "labels": np.concatenate(labels, dtype=np.float32),
@@ -44,7 +47,8 @@ def packed_row(examples: Sequence[Arrays]) -> Arrays:
     counts = joined["counts"]
     length = bucket(sum(whole_chunks(len(prompt)) for prompt in prompts), CHUNK, per_doubling=2)
     # These follow the length where they can, so that it alone says what is compiled.
-    readouts = max(min(bucket(int(counts.sum()) + len(counts)), length // 2), length // 8)
+    needed = int(counts.sum()) + len(counts)
+    readouts = max(min(bucket(needed), length // 2 if needed <= length // 2 else length - 1), length // 8)
     shape = bucket(len(counts), 16), bucket(int(counts.max()), min(max(length // 16, 16), 1024))
 
     mask = np.arange(shape[1]) < pad_to(counts, shape[0])[:, None]
@@ -88,7 +92,7 @@ class Objective:
 
     def logits(self, params: Params, batch: Batch) -> jax.Array:
         """[batch, questions, candidates]."""
-        tokens = Tokens._make(batch[name] for name in Tokens._fields)
+        tokens = Tokens.of(batch)
         scores: Any = self.module.apply({"params": params}, tokens, batch["deciders"])
         return jax.vmap(jax.numpy.take)(scores, batch["candidates"])
 

@@ -14,7 +14,7 @@ from jevjax.backbones.language import Memory, Tokens
 from jevjax.compiled import compiled_for
 from jevjax.model import VideoJev
 from jevjax.prompt import Prompt, whole_chunks
-from jevjax.rows import deciders, token_row
+from jevjax.rows import deciders, pictures_of, token_row
 from jevjax.watching import Features
 
 States = Float[np.ndarray, "readouts width"]
@@ -43,10 +43,12 @@ def _cuts(length: int) -> Iterator[slice]:
 class Reader:
     """Holds what the layers keep of one video."""
 
-    def __init__(self, module: VideoJev, params: Params, memory: Memory) -> None:
+    def __init__(self, module: VideoJev, params: Params, memory: Memory, pictures: Features | None = None) -> None:
         self._compiled, self._params, self._memory = compiled_for(module, params), as_bits(params), memory
         self._no_features = np.zeros((0, self._compiled.text.hidden_size), module.dtype)
-        self._lock = threading.Lock()
+        self._lock, self._primed = threading.Lock(), module.config.primed_readouts
+        self.pictures = self._no_features if pictures is None else pictures
+        """For primed readouts: see `pictures_of`."""
 
     @classmethod
     def of_video(
@@ -76,6 +78,7 @@ class Reader:
     def _read_video(self, prompt: Prompt, features: Iterator[Features], progress: Callable[[int], object]) -> None:
         """`features` is drawn on only as far as each row needs, so the video streams through."""
         waiting = [self._no_features]
+        sums = np.zeros((prompt.pairs.max() + 1 if self._primed else 0, self._no_features.shape[1]), np.float32)
         for cut in _cuts(len(prompt)):
             wanted = prompt.is_visual[cut].sum()
             while sum(map(len, waiting)) < wanted:
@@ -83,6 +86,10 @@ class Reader:
             taken, *waiting = np.split(np.concatenate(waiting), [wanted])
             self._memory = self._append(self._memory, self._read([prompt[cut]], taken, self._memory)[1])
             progress(cut.stop - cut.start)
+            if self._primed:
+                np.add.at(sums, prompt.pairs[cut][prompt.is_visual[cut]], taken.astype(np.float32))
+        if self._primed:
+            self.pictures = pictures_of(sums, int(prompt.is_visual.sum())).astype(self._no_features.dtype)
 
     def _read_each(self, prompts: Sequence[Prompt]) -> list[States]:
         """The final states of each prompt's readouts, as if it alone followed the video. Short ones share a row."""
@@ -106,7 +113,8 @@ class Reader:
             self._memory = self._compiled.resize(self._memory, capacity)
         memory, results = self._memory, []
         for piece in pieces:
-            states, new = self._read(piece, self._no_features, memory)
+            shown = np.concatenate([prompt.pairs[prompt.is_visual] for prompt in piece])
+            states, new = self._read(piece, self.pictures[shown], memory)
             results.append((states, sum(int(prompt.is_readout.sum()) for prompt in piece)))
             if piece is not pieces[-1]:
                 memory = self._append(memory, new)
@@ -115,10 +123,10 @@ class Reader:
     def _read(self, prompts: list[Prompt], features: Features, memory: Memory) -> tuple[jax.Array, Memory]:
         needed = sum(whole_chunks(len(prompt)) for prompt in prompts)
         length = min(size for size in row_lengths() if size >= needed)
-        # No two readouts are neighbours.
-        row = token_row(prompts, features, length, length // 2)
+        # Only primed readouts are ever neighbours.
+        row = token_row(prompts, features, length, length + 1 if self._primed else length // 2)
         return self._compiled.read(
-            self._params["language"], Tokens._make(row[name][None] for name in Tokens._fields), memory
+            self._params["language"], Tokens.of({name: x[None] for name, x in row.items()}), memory
         )
 
     def _append(self, memory: Memory, new: Memory) -> Memory:

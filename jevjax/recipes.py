@@ -34,13 +34,17 @@ class VideoJevRecipe(Recipe):
     head_rate: float = 1e-4
     """The head's learning rate in the joint stage."""
     soft_iou_weight: float = 2.0
+    layers: int | None = None
+    """Keep only a plain backbone's first layers, to train sooner."""
+    primed_readouts: bool = False
+    """On a plain backbone, start each readout token as the mean of the frames or words that it stands for."""
 
     def __post_init__(self) -> None:
         rates = {name: vars(self)[name] for name in ("learning_rate", "head_rate", "head_warmup_rate")}
         require_between(1e-12, math.inf, **rates)
         require_between(0, math.inf, epochs=self.epochs, soft_iou_weight=self.soft_iou_weight)
         require_between(0, 1, head_videos=self.head_videos)
-        require_between(1, math.inf, min_steps=self.min_steps)
+        require_between(1, math.inf, min_steps=self.min_steps, layers=self.layers)
 
     @property
     def asking(self) -> Sampling:
@@ -52,7 +56,7 @@ class VideoJevRecipe(Recipe):
         from jevjax.description import RUN
         from jevjax.task import VideoJevTask
 
-        return run_training(self, RUN, "video", lambda _: VideoJevTask(self))
+        return run_training(self, RUN, self.sampling.media, lambda _: VideoJevTask(self))
 
 
 # python train.py videojev-4b --data FILE.jsonl, on a pod. The paper reports 65.3 mIoU and 74.3 accuracy.
@@ -71,20 +75,31 @@ _PAPER = VideoJevRecipe(
     hardware=Hardware(devices=64),
 )
 
+# python train.py videojev-demo
+_DEMO = VideoJevRecipe(
+    summary="A tiny VideoJev on generated videos: no download, about two minutes on a CPU.",
+    out=Path("runs/videojev-demo"),
+    data="demo-shapes",
+    model=DEMO_MODEL,
+    sample=True,
+    sampling=Sampling(context=4096, max_pixels=32 * 32),
+    joint=False,
+    epochs=22,
+    learning_rate=1e-3,
+    head_rate=1e-3,
+    training=TrainingSettings(batch_size=16, microbatch_size=16, remat=False, validations=2),
+)
+
 RECIPES = {
-    # python train.py videojev-demo
-    "videojev-demo": VideoJevRecipe(
-        summary="A tiny VideoJev on generated videos: no download, about two minutes on a CPU.",
-        out=Path("runs/videojev-demo"),
-        data="demo-shapes",
-        model=DEMO_MODEL,
-        sample=True,
-        sampling=Sampling(context=4096, max_pixels=32 * 32),
-        joint=False,
-        epochs=22,
-        learning_rate=1e-3,
-        head_rate=1e-3,
-        training=TrainingSettings(batch_size=16, microbatch_size=16, remat=False, validations=2),
+    "videojev-demo": _DEMO,
+    # python train.py videojev-subtitles
+    "videojev-subtitles": replace(
+        _DEMO,
+        summary="The tiny VideoJev on generated videos with subtitles, and an event that happens twice.",
+        out=Path("runs/videojev-subtitles"),
+        data="demo-spoken",
+        sampling=replace(_DEMO.sampling, subtitles=True),
+        epochs=14,
     ),
     "videojev-4b": _PAPER,
     # python train.py videojev-35b --data FILE.jsonl, on a pod.
@@ -95,9 +110,25 @@ RECIPES = {
         model="Qwen/Qwen3.6-35B-A3B",
         mesh=MeshSettings(sequence=8, experts=8, shrink=True),
     ),
+    # python train.py videojev-clips --data FOLDER
+    "videojev-clips": VideoJevRecipe(
+        summary="SmolVLM2 on a folder of captioned clips, with no time labels: small enough for a CPU.",
+        out=Path("runs/videojev-clips"),
+        data="",
+        model="HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+        layers=3,
+        primed_readouts=True,
+        sampling=Sampling(fps=1, context=8192, max_pixels=128 * 208),
+        head_videos=0.2,
+        head_warmup_rate=4e-3,
+        epochs=1,
+        learning_rate=2e-3,
+        head_rate=3e-3,
+        training=TrainingSettings(batch_size=4, optimizer="muon", remat=False, validations=4),
+    ),
     # python train.py videojev-finetune --data FILE.jsonl
     "videojev-finetune": VideoJevRecipe(
-        summary="VideoJev on your own JSONL, from a VideoJev checkpoint, a run or a plain Qwen3.5.",
+        summary="VideoJev on your own JSONL, from a VideoJev checkpoint, a run, or a plain Qwen3.5 or SmolVLM2.",
         out=Path("runs/videojev-finetune"),
         data="",
         model=RELEASED_MODEL,

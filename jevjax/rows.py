@@ -19,10 +19,19 @@ def token_row(
 
     row = {name: laid_out([vars(prompt)[name] for prompt in prompts]) for name in vars(prompts[0])}
     row["segments"] = laid_out([np.full(len(prompt), number, np.int32) for number, prompt in enumerate(prompts, 1)])
-    row["readouts"] = pad_to(np.flatnonzero(row.pop("is_readout")).astype(np.int32) + 1, readouts)
+    places, words, _ = np.flatnonzero(row.pop("is_readout")).astype(np.int32), row.pop("words"), row.pop("pairs")
+    row["readouts"] = pad_to(places + 1, readouts)
+    if words.size:
+        row["words"] = pad_to(words[places], readouts)
     row["features"] = np.zeros((length, features.shape[1]), features.dtype)
     row["features"][row["is_visual"]] = features
     return row
+
+
+def pictures_of(sums: Float[np.ndarray, "pairs width"], tokens: int) -> Float[np.ndarray, "pairs+1 width"]:
+    """What `Prompt.pairs` points at in a question: the mean of each pair's share of the `tokens`, then that of all."""
+    means = sums / (tokens / len(sums))
+    return np.vstack([means, means.mean(0)]).astype(np.float32)
 
 
 def deciders(candidate_counts: Sequence[int]) -> np.ndarray:

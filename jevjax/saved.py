@@ -22,12 +22,13 @@ from grounding_core.folders import drafting
 from grounding_core.layers import Params
 from grounding_core.padding import pad_to
 from grounding_core.paths import local_file, require_output
-from grounding_core.records import VideoInfo
+from grounding_core.records import Cue, VideoInfo
 from jevjax.backbones.language import Memory
 from jevjax.backbones.mixers import Recurrent
 from jevjax.description import Description
 from jevjax.requests import SAVED_SUFFIX
 from jevjax.settings import Sampling
+from jevjax.watching import Features
 
 _FORMAT_VERSION = 1
 
@@ -48,6 +49,7 @@ class Header:
     """Where the video was."""
     video: VideoInfo
     sampling: Sampling
+    cues: tuple[Cue, ...] = ()
 
     def require_settings(self, path: str | Path, dtype: DTypeLike, **sampling: float | None) -> None:
         """`None` accepts what the file has."""
@@ -70,9 +72,10 @@ def identify(description: Description, params: Params, dtype: DTypeLike) -> Iden
     return Identity(str(description.folder), digest.hexdigest(), jnp.dtype(dtype).name)
 
 
-def write_saved(path: str | Path, header: Header, memory: Memory) -> None:
+def write_saved(path: str | Path, header: Header, memory: Memory, pictures: Features) -> None:
     require_output(path, SAVED_SUFFIX)
     tensors = {**memory.recurrent._asdict(), "keys": memory.keys, "values": memory.values}
+    tensors |= {"pictures": pictures} if pictures.size else {}
     with drafting(Path(path)) as draft:
         try:
             safetensors.numpy.save_file(
@@ -103,8 +106,9 @@ def read_header(path: str | Path) -> Header:
     return parse_config(Header, values, Path(path))
 
 
-def read_memory(path: str | Path, capacity: int) -> Memory:
+def read_memory(path: str | Path, capacity: int) -> tuple[Memory, Features | None]:
     with _opened(path) as file:
         periods, rows, length, *_ = file.get_slice("keys").get_shape()
         keys, values = (pad_to(file.get_tensor(name), periods, rows, capacity) for name in ("keys", "values"))
-        return Memory(Recurrent(*map(file.get_tensor, Recurrent._fields)), keys, values, np.int32(length))  # type: ignore[arg-type]
+        memory = Memory(Recurrent(*map(file.get_tensor, Recurrent._fields)), keys, values, np.int32(length))  # type: ignore[arg-type]
+        return memory, file.get_tensor("pictures") if "pictures" in set(file.keys()) else None

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+from grounding_core.datasets import Media
 from grounding_core.settings import require_between
 
 RELEASED_MODEL = "ZhuYuhan/VideoJev-4B"
@@ -23,6 +24,8 @@ class Sampling:
     """Larger frames shrink."""
     min_pixels: int = 0
     """Smaller frames grow."""
+    subtitles: bool = False
+    """Also read the subtitles, each cue beside the frames of its time."""
 
     def __post_init__(self) -> None:
         require_between(1e-6, 1000, fps=self.fps)
@@ -30,6 +33,10 @@ class Sampling:
         require_between(1, math.inf, context=self.context)
         require_between(32 * 32, 2048 * 2048, max_pixels=self.max_pixels)
         require_between(0, self.max_pixels, min_pixels=self.min_pixels)
+
+    @property
+    def media(self) -> Media:
+        return "video and subtitles" if self.subtitles else "video"
 
     def changed(self, **settings: float | None) -> "Sampling":
         """`None` leaves a setting as it is."""

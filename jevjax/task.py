@@ -23,7 +23,7 @@ from jevjax.description import Description
 from jevjax.feature_cache import FeatureCache
 from jevjax.model import VideoJev, init_videojev, parameter_shapes
 from jevjax.objective import Objective, example_arrays, longest_row, packed_row
-from jevjax.prompt import DECIDE, OPTION_END, Prompt, whole_chunks
+from jevjax.prompt import Prompt, whole_chunks
 from jevjax.recipes import DEMO_MODEL, VideoJevRecipe
 from jevjax.requests import lettered
 from jevjax.timeline import Timeline
@@ -33,12 +33,18 @@ _PAPER_WIDTH = 2560
 
 class VideoJevTask:
     def __init__(self, recipe: VideoJevRecipe) -> None:
-        self._recipe = recipe
         self._folder = (
             demo_backbone() if recipe.model == DEMO_MODEL else model_folder(recipe.model, config_only=recipe.plan)
         )
-        self._description = Description.of(self._folder)
+        self._description = dataclasses.replace(
+            Description.of(self._folder), layers=recipe.layers, primed_readouts=recipe.primed_readouts
+        )
         self._config = self._description.config
+        text = self._config.backbone_config.text_config
+        if recipe.layers not in (None, len(text.layer_types)) or recipe.primed_readouts > self._config.primed_readouts:
+            raise InputError(f"{recipe.model}: keeps the layers and the kind of readouts that it was trained with")
+        context = min(recipe.sampling.context, text.max_position_embeddings)
+        self._recipe = dataclasses.replace(recipe, sampling=recipe.sampling.changed(context=context))
         self._module = VideoJev(self._config, compute_dtype(recipe.dtype), recipe.training.remat)
         self._features = FeatureCache(dataclasses.replace(self._module, remat=False))
 
@@ -75,9 +81,10 @@ class VideoJevTask:
         if self._description.has_head:
             return read_weights(self._folder, self._description, target)
         params = read_weights(self._folder, self._description, {name: target[name] for name in ("vision", "language")})
-        *readouts, turn_end = map(self._description.tokenizer.token_to_id, (DECIDE, OPTION_END, "<|im_end|>"))
+        markers, token_id = self._description.markers, self._description.tokenizer.token_to_id
+        *readouts, turn_end = map(token_id, (markers.decide, markers.option_end, markers.turn_end))
         if turn_end is None:
-            raise InputError(f"{self._folder}: the tokenizer has no <|im_end|> token")
+            raise InputError(f"{self._folder}: the tokenizer has no {markers.turn_end} token")
 
         def new_parts(words: jax.Array, key: jax.Array) -> tuple[jax.Array, Params]:
             return words.at[np.array(readouts)].set(words[turn_end]), nn.unbox(init_videojev(self._config, key)["head"])
@@ -121,11 +128,12 @@ class VideoJevTask:
 
     def _video(self, record: Record) -> tuple[Timeline, Prompt]:
         assert record.video is not None
+        cues = record.cues if self._recipe.sampling.subtitles else ()
         try:
-            timeline = self._description.timeline(record.video, self._recipe.sampling)
+            timeline = self._description.timeline(record.video, self._recipe.sampling, cues)
         except InputError as error:
             raise InputError(f"video {record.key}: {str(error).replace('--', '--sampling.')}") from error
-        return timeline, self._description.prompter.video(timeline)
+        return timeline, self._description.prompter.video(timeline, cues)
 
 
 def _shuffled(question: Question, random: np.random.Generator) -> Question:

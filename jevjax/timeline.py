@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -13,9 +14,16 @@ from grounding_core.errors import InputError
 from grounding_core.records import Span, VideoInfo
 from jevjax.settings import Sampling
 
-TOKEN_SIDE = 32
-"""The pixels that a token covers, each way."""
 _VIDEO_SHARE = 0.8
+
+
+class FrameRules(NamedTuple):
+    """What a backbone asks of a frame's size. The defaults are Qwen3.5's."""
+
+    token_side: int = 32
+    """The pixels that a token covers, each way."""
+    shortest_edge: int = 4096
+    """The processor's name for the fewest pixels in all the frames together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +33,16 @@ class Timeline:
     fps: float
     size: tuple[int, int]
     """The height and width to which the frames are resized."""
+    token_side: int = FrameRules().token_side
 
     @classmethod
-    def of(cls, video: VideoInfo, sampling: Sampling, shortest_edge: int) -> "Timeline":
-        """`shortest_edge` is the processor's name for the fewest pixels in all the frames together."""
+    def of(cls, video: VideoInfo, sampling: Sampling, rules: FrameRules, reserved: int = 0) -> "Timeline":
+        """The frames leave `reserved` tokens of the video's share of the context."""
         fps = min(sampling.fps, sampling.max_frames / video.duration)
         times = np.arange(min(math.ceil(video.duration * fps) + 1, sampling.max_frames)) / fps
         times = times[times < video.duration]
-        return cls(
-            times, video.duration, fps, frame_size(len(times), video.height, video.width, sampling, shortest_edge)
-        )
+        size = frame_size(len(times), video.height, video.width, sampling, rules, reserved)
+        return cls(times, video.duration, fps, size, rules.token_side)
 
     @cached_property
     def pair_times(self) -> Float[np.ndarray, "pairs 2"]:
@@ -54,40 +62,44 @@ class Timeline:
     @property
     def grid(self) -> tuple[int, int]:
         """A pair's rows and columns of tokens."""
-        return self.size[0] // TOKEN_SIDE, self.size[1] // TOKEN_SIDE
+        return self.size[0] // self.token_side, self.size[1] // self.token_side
 
     def labels(self, spans: Sequence[Span]) -> Bool[np.ndarray, " pairs"]:
         starts, ends = np.array(spans).T[..., None]
         return ((starts <= self.centres) & (self.centres <= ends)).any(axis=0)
 
 
-def frame_size(frames: int, height: float, width: float, sampling: Sampling, shortest_edge: int) -> tuple[int, int]:
+def frame_size(
+    frames: int, height: float, width: float, sampling: Sampling, rules: FrameRules, reserved: int = 0
+) -> tuple[int, int]:
     """The largest size, up to the source's own, at which the video's tokens fit their share of the context."""
-    pairs, enlarged = math.ceil(frames / 2), max(TOKEN_SIDE / min(height, width), 1)
+    step, shortest_edge = rules
+    pairs, enlarged = math.ceil(frames / 2), max(step / min(height, width), 1)
     height, width = height * enlarged, width * enlarged
     fewest_pixels = max(shortest_edge, frames * sampling.min_pixels)
 
     def grid(cap: int) -> list[int]:
-        sides = [round(side / TOKEN_SIDE) for side in (height, width)]
-        pixels = 2 * pairs * math.prod(sides) * TOKEN_SIDE**2
+        sides = [round(side / step) for side in (height, width)]
+        pixels = 2 * pairs * math.prod(sides) * step**2
         if pixels > frames * cap:
             shrink = math.sqrt(height * width / cap)
-            return [max(math.floor(side / shrink / TOKEN_SIDE), 1) for side in (height, width)]
+            return [max(math.floor(side / shrink / step), 1) for side in (height, width)]
         if pixels < fewest_pixels:
             grow = math.sqrt(fewest_pixels / (frames * height * width))
-            return [math.ceil(side * grow / TOKEN_SIDE) for side in (height, width)]
+            return [math.ceil(side * grow / step) for side in (height, width)]
         return sides
 
     def tokens(cap: int) -> int:
-        return pairs * math.prod(grid(cap))
+        return reserved + pairs * math.prod(grid(cap))
 
-    lowest = min(max(TOKEN_SIDE**2, math.ceil(fewest_pixels / frames)), sampling.max_pixels)
+    lowest = min(max(step**2, math.ceil(fewest_pixels / frames)), sampling.max_pixels)
     caps = range(lowest, sampling.max_pixels + 1)
     fitting = bisect_right(caps, math.floor(_VIDEO_SHARE * sampling.context), key=tokens)
     if not fitting:
         raise InputError(
-            f"{frames} frames do not fit a context of {sampling.context} even at the smallest size: "
+            f"{frames} frames{' and the subtitles' * bool(reserved)} do not fit a context of {sampling.context} "
+            "even at the smallest size: "
             f"give --context {math.ceil(tokens(lowest) / _VIDEO_SHARE)} or more, or lower --fps or --max-frames"
         )
     rows, columns = grid(caps[fitting - 1])
-    return rows * TOKEN_SIDE, columns * TOKEN_SIDE
+    return rows * step, columns * step

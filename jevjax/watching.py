@@ -29,8 +29,9 @@ def see_frames(
     module: VideoJev, vision: Params, frames: Iterable[UInt8[np.ndarray, "height width 3"]], timeline: Timeline
 ) -> Iterator[Features]:
     """While the device works on some frames, the next ones are decoded."""
-    tokens, most_pairs = (256, 16) if jax.default_backend() == "cpu" else (2048, 64)
-    pairs = min(math.ceil(tokens / math.prod(timeline.grid)), most_pairs)
+    tower = module.config.backbone_config.vision_config
+    patches, most_pairs = (1024, 16) if jax.default_backend() == "cpu" else (8192, 64)
+    pairs = min(math.ceil(patches * tower.patch_size**2 / (tower.passes * math.prod(timeline.size))), most_pairs)
     see, stream, vision = compiled_for(module, vision).see, iter(frames), as_bits(vision)
 
     def fetched(features: jax.Array, count: int) -> Features:

@@ -9,7 +9,8 @@ import numpy as np
 from grounding_core.settings import MeshSettings, TrainingSettings
 from grounding_core.sharding import abstract_mesh, local_mesh, make_mesh, place, shardings
 from grounding_core.training.budget import trace_step
-from grounding_core.training.step import TrainStep, make_optimizer, microbatch_rows
+from grounding_core.training.optimizer import make_optimizer
+from grounding_core.training.step import TrainStep, microbatch_rows
 from tests.processes import on_devices as on_devices
 
 MESHES = {
@@ -24,7 +25,7 @@ MESHES = {
 
 def _start(stage, shapes, params, mesh):
     target = place(shapes, mesh)
-    step = TrainStep(stage, make_optimizer(stage, TrainingSettings(batch_size=8), 1), target, mesh)
+    step = TrainStep(stage, make_optimizer(stage, TrainingSettings(batch_size=8), 1, shapes), target, mesh)
     return step, step.start(jax.device_put(jax.device_get(params), shardings(target)))
 
 

@@ -16,13 +16,13 @@ def answer_cues(cues: Sequence[Cue], span: Span) -> tuple[int, int]:
 
 
 def near_answers(cues: Sequence[Cue], first: int, last: int) -> Float[np.ndarray, "2 cues"]:
-    """Where spans start and end when each counts by its IoU⁶ with the answer: people disagree on exact boundaries."""
+    """Where spans start and end when each counts by its IoU¹² with the answer: people disagree on exact boundaries."""
     times, reach = np.array([(cue.start, cue.end) for cue in cues]), min(last - first + 2, 256)
     firsts, lasts = (np.arange(max(cue - reach, 0), min(cue + reach + 1, len(cues))) for cue in (first, last))
     spans = np.stack(np.meshgrid(firsts, lasts), axis=-1).reshape(-1, 2)
     spans = spans[spans[:, 0] <= spans[:, 1]]
     weights = (
-        overlaps(times[spans, [0, 1]], times[[[first, last]], [0, 1]])[:, 0] ** 6
+        overlaps(times[spans, [0, 1]], times[[[first, last]], [0, 1]])[:, 0] ** 12
         + (spans == (first, last)).all(1) * 1e-9
     )
     return np.stack([np.bincount(ends, weights, len(cues)) for ends in spans.T]) / weights.sum()

@@ -34,6 +34,9 @@ def _cosine(left: PerCue, right: PerCue) -> Float[Array, "batch cues 1"]:
 
 
 class CueHead(nn.Module):
+    times: bool = True
+    membership: bool = True
+
     @nn.compact
     def __call__(self, batch: Batch, read: PerCue | float, dropout: Dropout) -> tuple[Array, Array]:
         """Start and end logits, given what the encoder has `read` in each cue.
@@ -41,13 +44,16 @@ class CueHead(nn.Module):
         The members of a span add up to a difference of running sums, so their scores fold into these two.
         """
         mask = batch["cue_mask"]
-        inputs = [batch["cue_times"], 2 * standardised(batch["shared_words"][..., None], mask)]
+        inputs = [batch["cue_times"] * self.times, 2 * standardised(batch["shared_words"][..., None], mask)]
         if "cue_vectors" in batch:
             cues, question = batch["cue_vectors"], batch["question_vector"][:, None]
             topic, likeness = _mean(cues, mask), _cosine(cues, question)
-            content = Linear(WIDTH // 2, name="content")(dropout.at(0)(standardised(cues, mask), 0.5))
+            said = jnp.concatenate([cues, batch["cue_openings"]], axis=-1) if "cue_openings" in batch else cues
+            content = Linear(WIDTH // 2, name="content")(dropout.at(0)(standardised(said, mask), 0.75))
             relative = jnp.concatenate([likeness, _cosine(cues - topic, question - topic)], axis=-1)
             inputs += [5 * likeness, standardised(relative, mask), content / 2]
+        if "token_matches" in batch:
+            inputs.append(2 * standardised(batch["token_matches"][..., None], mask))
 
         x = Linear(WIDTH, name="inputs")(jnp.concatenate(inputs, axis=-1)) + read
         for layer, distance in enumerate(_DISTANCES, 1):
@@ -56,5 +62,6 @@ class CueHead(nn.Module):
             x += dropout.at(layer)(Linear(WIDTH, name=f"context_{distance}")(around), 0.1)
 
         start, end, member = jnp.unstack(Linear(3, init_weight=nn.initializers.zeros, name="scores")(x), axis=-1)
+        member *= self.membership
         running = jnp.cumsum(jnp.where(mask, member, 0), axis=-1)
         return start + member - running, end + running

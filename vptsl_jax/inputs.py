@@ -10,7 +10,7 @@ from grounding_core.records import Cue, Span
 from vptsl_jax.alignment import answer_cues, highlight_labels, near_answers, pool_features
 from vptsl_jax.model import VPTSLConfig
 from vptsl_jax.passage import TextEncoder, build_passage
-from vptsl_jax.sentences import SentenceEncoder
+from vptsl_jax.sentences import SentenceEncoder, unit
 
 
 class VideoInputs:
@@ -26,12 +26,15 @@ class VideoInputs:
     ) -> None:
         self._config, self._encode, self._cues, self._sentences = config, encode, cues, sentences
         self._cue_tokens = encode([cue.text for cue in cues])
-        self._cue_slots = bucket(len(cues), 256)
+        self._cue_slots = bucket(len(cues), 64 if config.cue_head else 256)
         self._shared = {"cue_mask": np.arange(self._cue_slots) < len(cues)}
         if config.cue_head:
             self._shared["cue_times"] = pad_to(_time_inputs(cues), self._cue_slots)
         if sentences:
-            self._shared["cue_vectors"] = pad_to(sentences.cues(tuple(cue.text for cue in cues)), self._cue_slots)
+            self._states = states = sentences.cues(tuple(cue.text for cue in cues))
+            self._shared["cue_vectors"] = pad_to(states.vectors, self._cue_slots)
+            if config.token_vectors:
+                self._shared["cue_openings"] = pad_to(states.openings, self._cue_slots)
         if features is not None:
             pooled = pool_features(features, config.max_positions)
             self._seconds, slots = len(features), min(bucket(len(pooled), 256), config.max_positions)
@@ -59,11 +62,20 @@ class VideoInputs:
         }
         if "features" in self._shared:
             arrays["question_tokens"] = pad_to(np.array(passage.question, np.int32), bucket(len(passage.question), 32))
-        if config.cue_head:
-            arrays["shared_words"] = pad_to(_shared_words(passage.question, self._cue_tokens), self._cue_slots)
+        return {**arrays, **self.for_cue_head(query)}
+
+    def for_cue_head(self, query: str) -> Arrays:
+        """All but what the encoder reads."""
+        arrays = dict(self._shared)
+        if self._config.cue_head:
+            shared = _shared_words(self._encode([query])[0], self._cue_tokens)
+            arrays["shared_words"] = pad_to(shared, self._cue_slots)
         if self._sentences:
-            arrays["question_vector"] = self._sentences.question(query)
-        return arrays | self._shared
+            states = self._sentences.question(query)
+            arrays["question_vector"] = unit(states.mean(0))
+            if self._config.token_vectors:
+                arrays["token_matches"] = pad_to(self._states.matches(states), self._cue_slots)
+        return arrays
 
     def targets(self, spans: Sequence[Span], extension: float) -> Arrays:
         """Several labelled spans share the probability equally."""
@@ -90,5 +102,6 @@ def _time_inputs(cues: Sequence[Cue]) -> Float[np.ndarray, "cues 3"]:
 
 def _shared_words(question: Sequence[int], cues: Sequence[Sequence[int]]) -> Float[np.ndarray, " cues"]:
     """The question's tokens that each cue has, weighted by how rare they are in this video."""
-    has = np.array([[token in cue for token in sorted(set(question))] for cue in map(set, cues)])
+    words = sorted(set(question))
+    has = np.array([[token in cue for token in words] for cue in map(set, cues)], bool)
     return (has @ np.log((len(cues) + 1) / (has.sum(0) + 0.5))).astype(np.float32)

@@ -32,6 +32,9 @@ class VPTSLConfig:
     cue_head: bool = False
     sentences: EncoderConfig | None = None
     """The frozen sentence encoder whose vectors the cue head also sees."""
+    cue_times: bool = True
+    membership: bool = True
+    token_vectors: bool = False
     decoding: Literal["likeliest", "overlap"] = "likeliest"
 
 
@@ -53,7 +56,7 @@ class VPTSL(nn.Module):
     def setup(self) -> None:
         self.encoder = make_encoder(self.config.encoder, self.dtype, self.remat)
         self.highlight = Highlight(self.config.visual_width, self.config.max_positions)
-        self.cues = CueHead()
+        self.cues = CueHead(self.config.cue_times, self.config.membership)
         width, deviation = (WIDTH, 0) if self.config.cue_head else (2, 0.02)
         self.pointer = Linear(width, init_weight=nn.initializers.normal(deviation))
 
@@ -121,5 +124,7 @@ def init_vptsl(config: VPTSLConfig, key: jax.Array) -> Params:
     if config.sentences:
         width = config.sentences.hidden_size
         batch |= {"cue_vectors": jnp.zeros((1, 1, width)), "question_vector": jnp.zeros((1, width))}
+        if config.token_vectors:
+            batch |= {"cue_openings": batch["cue_vectors"], "token_matches": batch["shared_words"]}
     params = VPTSL(config).init(key, batch)["params"]
     return {**params, "sentences": init_encoder(config.sentences, key)} if config.sentences else params

@@ -22,4 +22,4 @@ class Objective:
         if highlight is not None:
             parts["highlight"] = highlight_loss(highlight, batch["highlight_labels"], batch["feature_mask"]).sum()
         total = parts["span"] + self.highlight_weight * parts.get("highlight", 0)
-        return Loss(total, batch["cue_mask"].any(-1).sum(), parts, batch["lengths"].sum())
+        return Loss(total, batch["cue_mask"].any(-1).sum(), parts, batch["lengths"].sum() if "lengths" in batch else 0)

@@ -38,12 +38,20 @@ class VPTSLRecipe(Recipe):
     """The paper answers with the likeliest span. The span with the best expected IoU scores higher."""
     cue_head: bool = False
     """In place of the paper's two linear maps, a head over whole cues, with their times and their membership."""
+    cue_times: bool = True
+    """Off for the ablation in which that head sees no cue's length, pause or place."""
+    membership: bool = True
+    """Off for the ablation in which it scores only a span's start and end."""
     cue_head_epochs: float = 0
-    """For which that head first trains without the encoder, which is quick."""
+    """For which that head first trains without the encoder, which is quick. With --epochs 0 that is all."""
     cue_head_rate: float = 3e-3
     """Its learning rate in that stage."""
     sentences: str | None = None
     """A sentence encoder, by hub name or folder, whose frozen vectors that head also sees."""
+    token_vectors: bool = False
+    """It also sees that encoder's single tokens: how well they match the question's, and how each cue opens."""
+    recut: float = 0
+    """The share of the examples whose subtitles are cut anew, half of them like YouTube's automatic captions."""
 
     def __post_init__(self) -> None:
         require_between(1e-12, math.inf, learning_rate=self.learning_rate, head_rate=self.head_rate)
@@ -54,6 +62,9 @@ class VPTSLRecipe(Recipe):
         require_between(1e-12, math.inf, cue_head_rate=self.cue_head_rate)
         if self.sentences and not self.cue_head:
             raise InputError("--sentences needs --cue-head")
+        if self.token_vectors and not self.sentences:
+            raise InputError("--token-vectors needs --sentences")
+        require_between(0, 1, recut=self.recut)
         require_between(16, math.inf, window=self.window)
 
     def train(self) -> dict[str, dict[str, Any]]:
@@ -99,14 +110,16 @@ RECIPES = {
         model="cross-encoder/ms-marco-MiniLM-L6-v2",
         test=False,
         cue_head=True,
-        cue_head_epochs=5,
+        cue_head_epochs=4,
+        cue_head_rate=4e-3,
         sentences="sentence-transformers/all-MiniLM-L6-v2",
-        epochs=0.25,
+        token_vectors=True,
+        epochs=0,
         learning_rate=3e-5,
         head_rate=3e-4,
         window=256,
         overlap=32,
-        training=replace(_SHORT_TRAINING, batch_size=16, remat=False, validations=1),
+        training=TrainingSettings(batch_size=24, microbatch_size=24, weight_decay=0.3, remat=False, validations=1),
     ),
     # python train.py vptsl-finetune --data FILE.jsonl
     "vptsl-finetune": VPTSLRecipe(

@@ -1,8 +1,9 @@
 """VPTSL as the trainer sees it."""
 
 import dataclasses
+import threading
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import flax.linen as nn
@@ -17,7 +18,8 @@ from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.media.features import read_features
 from grounding_core.padding import Arrays
-from grounding_core.records import Record
+from grounding_core.records import Cue, Record
+from grounding_core.recutting import like_captions, merged_and_split
 from grounding_core.sharding import compute_dtype, shardings
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Example, Predictor, RowShapes, Stage
@@ -33,6 +35,8 @@ from vptsl_jax.recipes import DEMO_MODEL, VPTSLRecipe
 from vptsl_jax.sentences import SentenceEncoder
 
 _PAPER_WIDTH, _PAPER_WINDOW, _OVERLAP = 1024, 1800, 128
+_RECUTS = (like_captions, merged_and_split) * 2
+"""Only a few for each video, so that their sentence vectors come again."""
 
 
 class VPTSLTask:
@@ -55,6 +59,7 @@ class VPTSLTask:
             decoding=recipe.decoding,
         )
         self._sentences: SentenceEncoder | None = None
+        self._lock = threading.Lock()
 
     def _take_over(self, run: Path, dataset: Dataset) -> None:
         recipe = self._recipe
@@ -64,6 +69,7 @@ class VPTSLTask:
             not recipe.pretrained
             or recipe.cue_head > self.config.cue_head
             or (recipe.sentences and not self.config.sentences)
+            or recipe.token_vectors > self.config.token_vectors
         ):
             raise InputError(
                 f"{run}: a run keeps its weights and its head, so start from an encoder for these settings"
@@ -88,6 +94,9 @@ class VPTSLTask:
             visual_width=recipe.visual_width,
             cue_head=recipe.cue_head,
             sentences=encoders["sentences"].config if recipe.sentences else None,
+            cue_times=recipe.cue_times,
+            membership=recipe.membership,
+            token_vectors=recipe.token_vectors,
         )
 
     @property
@@ -100,21 +109,20 @@ class VPTSLTask:
         module = VPTSL(self.config, compute_dtype(recipe.dtype), recipe.training.remat)
         stage = partial(Stage, input_groups=("sentences",) if self.config.sentences else ())
         loss = Objective(module, recipe.highlight_weight)
-        stages = [
-            stage(name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps)
-        ]
-        if self.config.cue_head and recipe.cue_head_epochs and not self._continues:
-            alone = Objective(dataclasses.replace(module, reads=False), 0.0)
-            stages.insert(
-                0,
-                stage(
-                    name="cue head",
-                    learning_rates={"cues": recipe.cue_head_rate},
-                    loss=alone,
-                    epochs=recipe.cue_head_epochs,
-                ),
-            )
-        return stages
+        whole = stage(
+            name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps
+        )
+        if not (self.config.cue_head and recipe.cue_head_epochs) or self._continues:
+            return [whole]
+        alone = stage(
+            name="cue head",
+            learning_rates={"cues": recipe.cue_head_rate},
+            loss=Objective(dataclasses.replace(module, reads=False), 0.0),
+            epochs=recipe.cue_head_epochs,
+            min_steps=recipe.min_steps,
+            arrays=partial(self.arrays, reads=False),
+        )
+        return [alone, whole] if recipe.epochs else [alone]
 
     def parameter_shapes(self) -> Params:
         return api.parameter_shapes(self.config)
@@ -143,15 +151,21 @@ class VPTSLTask:
         size = sum(len(cue.text) for cue in record.cues)
         return [Example((index,), size) for index in range(len(record.questions))]
 
-    def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
-        question = record.questions[example.questions[0]]
-        features = read_features(Path(record.features_path)) if record.features_path else None
-        self._sentences = self._sentences or api.sentence_encoder(self.config, self._encode, frozen)
-        inputs = VideoInputs(self.config, self._encode, record.cues, features, self._sentences)
+    def arrays(
+        self, record: Record, example: Example, frozen: Params, random: np.random.Generator, reads: bool = True
+    ) -> Arrays:
+        question, seed = record.questions[example.questions[0]], random.integers(2**32, size=(), dtype=np.uint32)
+        cues = (
+            _recut(record.cues, random.integers(len(_RECUTS))) if random.random() < self._recipe.recut else record.cues
+        )
+        features = read_features(Path(record.features_path)) if record.features_path and reads else None
+        with self._lock:
+            self._sentences = self._sentences or api.sentence_encoder(self.config, self._encode, frozen)
+        inputs = VideoInputs(self.config, self._encode, cues, features, self._sentences)
         return {
-            **inputs.question(question.query),
+            **(inputs.question if reads else inputs.for_cue_head)(question.query),
             **inputs.targets(question.spans, self._recipe.highlight_extension),
-            "seed": random.integers(2**32, size=(), dtype=np.uint32),
+            "seed": seed,
         }
 
     def longest_row(self, stage: Stage) -> RowShapes:
@@ -172,8 +186,14 @@ class VPTSLTask:
         if config.sentences:
             width = config.sentences.hidden_size
             floats |= {"cue_vectors": (cues, width), "question_vector": (width,)}
+            floats |= {"cue_openings": (cues, width), "token_matches": (cues,)} if config.token_vectors else {}
         shapes[np.float32] = {**shapes[np.float32], **floats}
         return {name: np.zeros(shape, dtype) for dtype, group in shapes.items() for name, shape in group.items()}
 
     def predictor(self, params: Params) -> Predictor:
         return api.Model(self.config, self._encode, params, self._recipe.dtype).predict
+
+
+@lru_cache(maxsize=2**10)
+def _recut(cues: tuple[Cue, ...], number: int) -> tuple[Cue, ...]:
+    return _RECUTS[number](cues, np.random.default_rng([number, len(cues)]))

@@ -17,7 +17,7 @@ from grounding_core.media.subtitle_formats import parse_subtitles
 from grounding_core.media.text import read_text
 from grounding_core.records import Cue
 
-__all__ = ["find_subtitles", "is_video", "read_subtitles", "tidy_cues"]
+__all__ = ["find_subtitles", "is_video", "read_subtitles", "subtitles_inside", "tidy_cues"]
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,13 @@ def read_subtitles(path: Path | str) -> tuple[Cue, ...]:
         raise InputError(f"{path}: the subtitles have no text")
     # Styled subtitles draw one line several times, in layers.
     return tuple(dict.fromkeys(cues))
+
+
+def subtitles_inside(video: Path | str) -> tuple[Cue, ...]:
+    """None, for a video that has no such track."""
+    with open_video(video) as stream:
+        has_track = bool(stream.container.streams.subtitles)
+    return read_subtitles(video) if has_track else ()
 
 
 def _track_cues(path: Path | str) -> list[RawCue]:

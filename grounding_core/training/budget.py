@@ -12,7 +12,8 @@ from grounding_core.layers import Params
 from grounding_core.settings import MeshSettings, Recipe
 from grounding_core.sharding import abstract_mesh, compute_dtype, describe_mesh, shard_count
 from grounding_core.training.costs import count_flops, peak_bytes
-from grounding_core.training.step import TrainStep, make_optimizer, microbatch_rows, training_target
+from grounding_core.training.optimizer import make_optimizer
+from grounding_core.training.step import TrainStep, microbatch_rows, training_target
 from grounding_core.training.task import RowShapes, Stage, Task
 
 _USABLE = 0.9
@@ -36,7 +37,7 @@ class Budget(NamedTuple):
 def trace_step(task: Task, stage: Stage, recipe: Recipe, mesh: Any, rows: int) -> tuple[TrainStep, tuple[Any, ...]]:
     """The step, and the shapes that its `accumulate` takes for `rows` of the longest rows."""
     target = training_target(task, mesh, recipe.dtype)
-    step = TrainStep(stage, make_optimizer(stage, recipe.training, 1), target, mesh)
+    step = TrainStep(stage, make_optimizer(stage, recipe.training, 1, task.parameter_shapes()), target, mesh)
     return step, step.accumulate_shapes(task.longest_row(stage), rows)
 
 

@@ -27,10 +27,11 @@ from grounding_core.settings import DTypeName, TrainingSettings
 from grounding_core.sharding import cast_like, narrowed, place
 from grounding_core.training.checkpoints import Checkpoints, Validation
 from grounding_core.training.curves import Curves
+from grounding_core.training.optimizer import make_optimizer
 from grounding_core.training.pipeline import stream_steps
 from grounding_core.training.plan import Row, StagePlan, plan_stages
 from grounding_core.training.signals import deferred_sigterm
-from grounding_core.training.step import TrainState, TrainStep, make_optimizer, microbatch_rows, training_target
+from grounding_core.training.step import TrainState, TrainStep, microbatch_rows, training_target
 from grounding_core.training.task import Batch, Stage, Task
 from grounding_core.workers import Copyable, predict_all
 
@@ -76,7 +77,8 @@ class Trainer:
 
     def _train_stage(self, plan: StagePlan, params: Params, first: int, validations: int, terminated: Event) -> Params:
         stage, total = plan.stage, len(plan.steps)
-        step = TrainStep(stage, make_optimizer(stage, self.settings, total), self._target, self.mesh)
+        optimizer = make_optimizer(stage, self.settings, total, self.task.parameter_shapes())
+        step = TrainStep(stage, optimizer, self._target, self.mesh)
         state = step.start(params)
         if first > plan.steps.start:
             state = state._replace(optimizer=self.checkpoints.restore(first, "optimizer", state.optimizer))
@@ -110,11 +112,8 @@ class Trainer:
             raise SystemExit(128 + signal.SIGTERM)
 
     def _arrays(self, stage: Stage, copies: Sequence[Params], row: Row) -> Arrays:
-        frozen = copies[row[0].record % len(copies)]
-        parts = [
-            self.task.arrays(self._train_record(d.record), d.example, frozen, np.random.default_rng(d.seed))
-            for d in row
-        ]
+        arrays, frozen = stage.arrays or self.task.arrays, copies[row[0].record % len(copies)]
+        parts = [arrays(self._train_record(d.record), d.example, frozen, np.random.default_rng(d.seed)) for d in row]
         return stage.packing.join(parts) if stage.packing else parts[0]
 
     def _measured(

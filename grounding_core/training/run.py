@@ -47,7 +47,7 @@ def run_training(
         print(budget_report(_adapted(make_task(Dataset({}, "")), settings), settings))
         return {}
     if not settings.data:
-        raise InputError("this recipe trains on your own questions: add --data FILE.jsonl")
+        raise InputError("this recipe trains on your own data: add --data FILE.jsonl, or a folder of clips")
     out = locate(settings.out)
     if resolved(settings.model).is_relative_to(resolved(out)):
         raise InputError(f"{out}: holds the model that training starts from; choose another --out")
@@ -67,8 +67,9 @@ def run_training(
             best = Trainer(task, dataset, settings.training, mesh, checkpoints, curves, settings.dtype).fit()
             validated = checkpoints.predictions(checkpoints.best)
         predictions = {"validation": validated} if validated else {}
-        if settings.test and "test" in dataset.splits:
-            predictions["test"] = predict_all(best, dataset.splits["test"], "test")
+        for split, records in dataset.splits.items():
+            if settings.test and split not in ("train", "validation"):
+                predictions[split] = predict_all(best, records, split)
         predictions = predictions or {"train": predict_all(best, dataset.splits["train"], "train")}
         if settings.sample and "test" in dataset.splits:
             on_first_host(lambda: _leave_sample(dataset.splits["test"][0], out))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from grounding_core.layers import Params, lean_jit
 from grounding_core.padding import Arrays
-from grounding_core.settings import DTypeName, TrainingSettings
+from grounding_core.settings import DTypeName
 from grounding_core.sharding import narrowed, place, shard_count, sharded_activations, sharding_of, shardings
 from grounding_core.training.costs import count_flops
 from grounding_core.training.task import Batch, Loss, RowShapes, Stage, Task
@@ -43,30 +43,6 @@ def microbatch_rows(mesh: Mesh, microbatch_size: int, batch_size: int) -> int:
     return shards * min(microbatch_size, math.ceil(batch_size / shards))
 
 
-def schedule(settings: TrainingSettings, steps: int) -> optax.Schedule:
-    """The share of the full learning rate at each step. No step has a rate of zero, which would waste its batch."""
-    rising = min(round(settings.warmup * steps), steps - 1)
-    falling = steps - rising
-    decay = (
-        optax.cosine_decay_schedule(1.0, falling)
-        if settings.decay == "cosine"
-        else optax.linear_schedule(1.0, 0.0, falling)
-    )
-    return optax.join_schedules([lambda step: (step + 1) / (rising + 1), decay], [rising])
-
-
-def make_optimizer(stage: Stage, settings: TrainingSettings, steps: int) -> optax.GradientTransformation:
-    """AdamW with a rate for each group, after clipping all groups' gradients as one."""
-    rates = {group: optax.scale(-rate) for group, rate in stage.learning_rates.items()}
-    return optax.chain(
-        optax.clip_by_global_norm(settings.clip_norm),
-        optax.scale_by_adam(),
-        optax.add_decayed_weights(settings.weight_decay),
-        optax.scale_by_schedule(schedule(settings, steps)),
-        optax.partition(rates, {group: group for group in rates}),
-    )
-
-
 class TrainStep:
     """The compiled step of one stage. `target` holds the parameters' shapes and shardings."""
 
@@ -74,12 +50,11 @@ class TrainStep:
         self._stage, self._optimizer, self._mesh, self._target = stage, optimizer, mesh, target
         trainable, _ = self._split(target)
         whole, weights = sharding_of(mesh, (), ()), shardings(trainable)
-        moments = optax.tree_map_params(
-            optimizer,
-            lambda _, sharding: sharding,
+        by_path = dict(jax.tree.leaves_with_path(weights))
+        # A moment lies where its weight does, and its path ends in that weight's.
+        moments = jax.tree.map_with_path(
+            lambda path, _: next((by_path[path[i:]] for i in range(len(path)) if path[i:] in by_path), whole),
             jax.eval_shape(optimizer.init, trainable),
-            weights,
-            transform_non_params=lambda _: whole,
         )
         self._flops: dict[tuple[tuple[int, ...], ...], float] = {}
         self._start = jax.jit(optimizer.init, out_shardings=moments)

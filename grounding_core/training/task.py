@@ -55,6 +55,8 @@ class Stage:
     packing: Packing | None = None
     input_groups: tuple[str, ...] = ()
     """The frozen groups that `Task.arrays` computes with. It gets them whole, on one of its host's devices."""
+    arrays: "Callable[[Record, Example, Params, np.random.Generator], Arrays] | None" = None
+    """Takes the place of `Task.arrays`, for a stage that needs less."""
 
 
 class Example(NamedTuple):

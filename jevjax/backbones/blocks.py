@@ -22,8 +22,8 @@ def spread(x: Float[Array, "batch length width"], last_axis: str | None = None) 
 
 class RMSNorm(nn.Module):
     epsilon: float
-    offset: float = 1.0
-    """Qwen3.5 stores most scales as their difference from one."""
+    offset: float
+    """What is added to the stored scales."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
@@ -31,6 +31,10 @@ class RMSNorm(nn.Module):
         wide = x.astype(jnp.float32)
         normed = wide * jax.lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + self.epsilon)
         return (normed * (self.offset + stored.astype(jnp.float32))).astype(x.dtype)
+
+
+def norm(config: TextConfig, name: str) -> RMSNorm:
+    return RMSNorm(config.rms_norm_eps, config.norm_offset, name=name)
 
 
 class GatedMLP(nn.Module):

@@ -1,5 +1,6 @@
-"""Qwen3.5's language model as VideoJev uses it: the last layer has no MLP, and answers only at the readout tokens."""
+"""The language model as VideoJev uses it: the last layer has no MLP, and answers only at the readout tokens."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,13 +10,13 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from grounding_core.layers import Embedding, Params, stacked
+from grounding_core.layers import Embedding, Params, masked_mean, stacked
 from jevjax.backbones.attention import Earlier
-from jevjax.backbones.blocks import GatedMLP, Hidden, RMSNorm, spread
+from jevjax.backbones.blocks import GatedMLP, Hidden, norm, spread
 from jevjax.backbones.blockwise import Keys, Ranges
 from jevjax.backbones.config import TextConfig
 from jevjax.backbones.experts import MixtureOfExperts
-from jevjax.backbones.mixers import GatedAttention, GatedDeltaNet, Places, Recurrent, take_tokens
+from jevjax.backbones.mixers import Attention, GatedDeltaNet, Places, Recurrent, take_tokens
 from jevjax.backbones.rotary import token_rotation
 
 
@@ -31,7 +32,13 @@ class Tokens(NamedTuple):
     segments: Int[Array, "batch length"]
     """Tells a row's sequences apart; zero is padding."""
     readouts: Int[Array, "batch readouts"]
-    """The places, counted from one, whose final state is wanted; zero is padding. They are fewer than the length."""
+    """The places, counted from one, whose final state is wanted; zero is padding. Never as many as the length."""
+    words: Int[Array, "batch readouts words"] | None = None
+    """The ids, plus one, whose mean embedding takes the place of a readout's own, if there are any."""
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Any]) -> "Tokens":
+        return cls(**{name: batch[name] for name in cls._fields if name in batch})
 
 
 class Memory(NamedTuple):
@@ -60,7 +67,7 @@ def _with_mlp(config: TextConfig, x: Hidden) -> Hidden:
         else GatedMLP(config, config.intermediate_size, name="mlp")
     )
     x = spread(x)
-    return spread(x + mlp(RMSNorm(config.rms_norm_eps, name="post_attention_layernorm")(x)))
+    return spread(x + mlp(norm(config, "post_attention_layernorm")(x)))
 
 
 class DeltaLayer(nn.Module):
@@ -68,7 +75,7 @@ class DeltaLayer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Hidden, earlier: Recurrent, places: Places) -> tuple[Hidden, Recurrent]:
-        normed = RMSNorm(self.config.rms_norm_eps, name="input_layernorm")(x)
+        normed = norm(self.config, "input_layernorm")(x)
         mixed, recurrent = GatedDeltaNet(self.config, name="linear_attn")(normed, places, earlier)
         return _with_mlp(self.config, x + mixed), recurrent
 
@@ -81,17 +88,17 @@ class AttentionLayer(nn.Module):
         self, x: Hidden, places: Places, earlier: Earlier | None, readouts: Int[Array, "batch readouts"] | None
     ) -> tuple[Hidden, tuple[Keys, Keys]]:
         """With `readouts` it is the last layer."""
-        normed = RMSNorm(self.config.rms_norm_eps, name="input_layernorm")(x)
+        normed = norm(self.config, "input_layernorm")(x)
         asking, asking_places = normed, places
         if readouts is not None:
             x, asking, rotation, ranges = (take_tokens(y, jnp.maximum(readouts - 1, 0)) for y in (x, normed, *places))
             asking_places = Places(rotation, jnp.where(readouts[..., None] > 0, ranges, 0))
-        mixed, cached = GatedAttention(self.config, name="self_attn")(normed, places, asking, asking_places, earlier)
+        mixed, cached = Attention(self.config, name="self_attn")(normed, places, asking, asking_places, earlier)
         return _with_mlp(self.config, x + mixed) if readouts is None else x + mixed, cached
 
 
 class Period(nn.Module):
-    """The DeltaNet layers, and the attention layer after them."""
+    """The DeltaNet layers, if there are any, and the attention layer after them."""
 
     config: TextConfig
     remat: bool
@@ -120,7 +127,7 @@ class Period(nn.Module):
 
         if all_deltas:
             x, recurrent = jax.lax.scan(indexed, x, (jnp.arange(config.delta_layers), recurrent))
-        else:
+        elif config.delta_layers:
             deltas = stacked(lean(DeltaLayer, prevent_cse=False), config.delta_layers, in_axes=(0, nn.broadcast))
             x, recurrent = deltas(config, name="deltas")(x, recurrent, places)
         attention = lean(AttentionLayer)(config, name="attention")
@@ -156,13 +163,17 @@ class LanguageModel(nn.Module):
         x = jnp.where(
             tokens.is_visual[..., None], tokens.features.astype(self.dtype), words(tokens.ids).astype(self.dtype)
         )
+        if tokens.words is not None:
+            means = masked_mean(words(tokens.words - 1).mT, tokens.words[:, :, None] > 0).astype(x.dtype)
+            primed = jnp.where(tokens.words[..., 0] > 0, tokens.readouts - 1, x.shape[1])
+            x = jax.vmap(lambda row, places, new: row.at[places].set(new, mode="drop"))(x, primed, means)
         x, places = spread(x), Places(token_rotation(config, tokens.positions), causal_ranges(tokens.segments))
         recurrent = (memory or empty_memory(config, 0, self.dtype, len(x))).recurrent
 
         kept, repeated = [], config.periods - 1
         if repeated:
             periods = stacked(Period, repeated, in_axes=(0, 0, *[nn.broadcast] * 4))(config, self.remat, name="periods")
-            all_deltas = memory and self.variables["params"]["periods"]["deltas"]
+            all_deltas = memory and self.variables["params"]["periods"].get("deltas")
             before = jax.tree.map(lambda y: y[:-1], recurrent)
             x, new = periods(x, jnp.arange(repeated), before, places, memory, None, all_deltas)
             kept.append(new)
@@ -170,4 +181,4 @@ class LanguageModel(nn.Module):
         x, new = last(x, jnp.array(repeated), jax.tree.map(lambda y: y[-1], recurrent), places, memory, tokens.readouts)
         kept.append(jax.tree.map(lambda y: y[None], new))
         recurrent, keys, values = jax.tree.map(lambda *parts: jnp.concatenate(parts), *kept)
-        return RMSNorm(config.rms_norm_eps, name="norm")(x), Memory(recurrent, keys, values, places.ranges.max())
+        return norm(config, "norm")(x), Memory(recurrent, keys, values, places.ranges.max())

@@ -1,4 +1,4 @@
-"""The two ways in which Qwen3.5's tokens meet: Gated DeltaNet and gated attention."""
+"""The two ways in which tokens meet: Gated DeltaNet and attention."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from grounding_core.layers import contract, weight
 from jevjax.backbones.attention import Earlier, causal_attention
-from jevjax.backbones.blocks import Hidden, RMSNorm, projection, spread
+from jevjax.backbones.blocks import Hidden, RMSNorm, norm, projection, spread
 from jevjax.backbones.blockwise import Keys, Ranges
 from jevjax.backbones.config import TextConfig
 from jevjax.backbones.delta_rule import CHUNK, delta_rule
@@ -105,7 +105,9 @@ def _last_inputs(recent: Array, inputs: Hidden, lengths: Int[Array, " batch"]) -
     return jnp.where(places[..., None] < 0, older, newer)
 
 
-class GatedAttention(nn.Module):
+class Attention(nn.Module):
+    """Qwen3.5's has a gate and norms for its queries and keys, which Llama's lacks."""
+
     config: TextConfig
 
     @nn.compact
@@ -119,12 +121,14 @@ class GatedAttention(nn.Module):
             projected = spread(projection(config, count * width, ("heads", "embed"), name)(states), "heads")
             return projected.reshape(*states.shape[:2], count, width)
 
-        both = heads_of(asking, 2 * config.num_attention_heads, "q_proj")
-        queries, gate = both[:, :, ::2], both[:, :, 1::2]
+        queries = heads_of(asking, (1 if config.llama else 2) * config.num_attention_heads, "q_proj")
         keys, values = (heads_of(x, config.num_key_value_heads, name) for name in ("k_proj", "v_proj"))
-        queries = rotate(RMSNorm(config.rms_norm_eps, name="q_norm")(queries), asking_places.rotation)
-        keys = rotate(RMSNorm(config.rms_norm_eps, name="k_norm")(keys), places.rotation)
+        gate: Array | int = 1
+        if not config.llama:
+            gate = jax.nn.sigmoid(queries[:, :, 1::2])
+            queries, keys = norm(config, "q_norm")(queries[:, :, ::2]), norm(config, "k_norm")(keys)
+        queries, keys = rotate(queries, asking_places.rotation), rotate(keys, places.rotation)
 
         attended = causal_attention(queries * width**-0.5, keys, values, asking_places.ranges, earlier)
-        attended = spread((attended * jax.nn.sigmoid(gate)).reshape(*asking.shape[:2], -1), "heads")
+        attended = spread((attended * gate).reshape(*asking.shape[:2], -1), "heads")
         return projection(config, x.shape[-1], ("embed", "heads"), "o_proj")(attended), (keys, values)

@@ -139,3 +139,16 @@ def test_choices_need_a_label_an_option_and_evidence_for_all_or_none():
         score(questions, [{"id": "a", "answer_index": 2}, {"id": "b", "answer_index": -1}])
     with pytest.raises(InputError, match="no label for id a"):
         score([choice("a", None)], answers[:1])
+
+
+def test_calibration_is_the_gap_between_confidence_and_outcome():
+    questions = [Question(str(n), "q", spans=((0, 10),)) for n in range(3)]
+    questions.append(Question("3", "q", options=("a", "b"), answer_index=0))
+    stated = [(0.95, 10), (1.0, 5), (0.2, 4)]
+    rows = [{"id": n, "interval": [0, end], "confidence": confidence} for n, (confidence, end) in enumerate(stated)]
+    rows.append({"id": 3, "answer_index": 1, "confidence": 0.6})
+    found = compute_metrics([Record("v", tuple(questions))], rows, Protocol())["calibration"]
+    assert found["grounding"]["error"] == pytest.approx((2 * (97.5 - 75) + (40 - 20)) / 3)
+    assert found["choice"] == {"error": 60, "bins": [{"n": 1, "confidence": 60, "outcome": 0}]}
+    rows[0]["confidence"] = "high"
+    assert "calibration" not in compute_metrics([Record("v", tuple(questions))], rows, Protocol())

@@ -19,7 +19,8 @@ from grounding_core.errors import InputError
 from grounding_core.settings import LoraSettings, MeshSettings, TrainingSettings
 from grounding_core.training import loop
 from grounding_core.training.checkpoints import Checkpoints, Validation, best_checkpoint
-from grounding_core.training.step import TrainState, schedule
+from grounding_core.training.optimizer import schedule
+from grounding_core.training.step import TrainState
 from tests.grounding_core import toy
 
 

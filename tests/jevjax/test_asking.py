@@ -17,7 +17,7 @@ from jevjax.model import VideoJev
 from jevjax.objective import Objective, example_arrays, packed_row
 from jevjax.prompt import Prompt
 from jevjax.settings import Sampling
-from jevjax.timeline import Timeline
+from jevjax.timeline import FrameRules, Timeline
 from tests.jevjax import tiny
 
 
@@ -75,8 +75,8 @@ def test_choose_letters_the_options(model, clip):
 
 
 def test_small_frames_grow_and_training_frames_reach_their_least_size():
-    assert Timeline.of(VideoInfo(9, 8, 16), Sampling(), 4096).size == (32, 64)
-    assert Timeline.of(VideoInfo(9, 90, 160), Sampling(min_pixels=102_400), 4096).size == (256, 448)
+    assert Timeline.of(VideoInfo(9, 8, 16), Sampling(), FrameRules()).size == (32, 64)
+    assert Timeline.of(VideoInfo(9, 90, 160), Sampling(min_pixels=102_400), FrameRules()).size == (256, 448)
 
 
 def test_what_does_not_fit_in_memory_is_refused(model, clip, monkeypatch):

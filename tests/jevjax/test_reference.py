@@ -17,7 +17,7 @@ from jevjax.losses import decision_loss
 from jevjax.prompt import Prompt
 from jevjax.results import grounding_results
 from jevjax.settings import Sampling
-from jevjax.timeline import Timeline, frame_size
+from jevjax.timeline import FrameRules, Timeline, frame_size
 from jevjax.watching import watch
 from tests.shared import shared
 
@@ -135,7 +135,7 @@ def test_what_only_the_official_code_refuses(name, command, tmp_path):
 
 def test_sizes():
     for case in stored("size_cases"):
-        size = frame_size(case["frames"], *case["source_hw"], Sampling(context=case["context"]), 4096)
+        size = frame_size(case["frames"], *case["source_hw"], Sampling(context=case["context"]), FrameRules())
         assert list(size) == case["resized_hw"], case
 
 

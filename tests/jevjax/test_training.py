@@ -31,11 +31,11 @@ def finetune(command, labels, out, *more):
 
 
 def test_from_a_plain_folder_to_an_export(command, labels, tmp_path, monkeypatch):
-    watched, watch = [], feature_cache.watch
-    monkeypatch.setattr(feature_cache, "watch", lambda *inputs: watched.append(inputs) or watch(*inputs))
+    watched, read = [], feature_cache.read_frames
+    monkeypatch.setattr(feature_cache, "read_frames", lambda *inputs: watched.append(inputs) or read(*inputs))
     metrics = finetune(command, labels, tmp_path / "run", "--model", "demo", "--pack", "--sampling.fps", 4)
     assert list(metrics) == ["train"] and metrics["train"]["n"] == 4
-    assert len(watched) == 2, "the vision tower saw a video twice"
+    assert len(watched) == 2, "a video was read twice"
 
     command("evaluate", "--model", tmp_path / "run", "--data", labels, "--out", tmp_path / "again")
     assert json.loads((tmp_path / "again/metrics.json").read_text())["all"] == metrics["train"]

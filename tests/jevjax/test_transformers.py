@@ -52,7 +52,7 @@ def test_outputs_and_gradients(changes):
         apply = partial(module.apply, {"params": params})
         features = apply(frames, method="see").reshape(-1, 32)
         features = jax.numpy.zeros_like(row["features"]).at[row["is_visual"]].set(features)
-        tokens = Tokens(*((row | {"features": features})[name][None] for name in Tokens._fields))
+        tokens = Tokens.of({name: x[None] for name, x in (row | {"features": features}).items()})
         states = apply(tokens, None, method="read")[0][0, : len(readouts)]
         return (states * probe).mean(), states
 

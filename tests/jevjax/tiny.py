@@ -9,9 +9,10 @@ import numpy as np
 from grounding_core.records import Question
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
 from jevjax.demo import demo_tokenizer
+from jevjax.markers import QWEN
 from jevjax.model import VideoJevConfig, parameter_shapes
 from jevjax.objective import example_arrays
-from jevjax.prompt import DECIDE, OPTION_END, PLAIN_TEMPLATE, Prompt, Prompter
+from jevjax.prompt import PLAIN_TEMPLATE, Prompt, Prompter
 from jevjax.timeline import Timeline
 
 TEXT = TextConfig(
@@ -62,7 +63,7 @@ def random_params(config):
 
 def prompter():
     tokenizer = demo_tokenizer()
-    tokenizer.add_special_tokens([DECIDE, OPTION_END])
+    tokenizer.add_special_tokens([QWEN.decide, QWEN.option_end])
     tokenizer.encode_special_tokens = True
     return Prompter(tokenizer, PLAIN_TEMPLATE)
 

@@ -45,7 +45,7 @@ def test_the_best_expected_overlap(seed):
 
 def test_the_joint_loss_is_the_cross_entropy_over_all_spans():
     starts, ends, times, table = case(0)
-    target = ious(times, 3, 8) ** 6 / (ious(times, 3, 8) ** 6).sum()
+    target = ious(times, 3, 8) ** 12 / (ious(times, 3, 8) ** 12).sum()
     marginals = near_answers([Cue(*span, "") for span in times], 3, 8)
     np.testing.assert_allclose(marginals, [target.sum(1), target.sum(0)], atol=1e-6)
     loss = jax.jit(jax.value_and_grad(joint_span_loss))
@@ -61,6 +61,8 @@ def test_padding_does_not_change_the_cue_head():
         "shared_words": (1, SLOTS),
         "cue_vectors": (1, SLOTS, 8),
         "question_vector": (1, 8),
+        "cue_openings": (1, SLOTS, 8),
+        "token_matches": (1, SLOTS),
     }
     padded = {name: random.normal(size=shape) for name, shape in shapes.items()} | {"cue_mask": MASK[None]}
     exact = {name: x[:, :CUES] for name, x in padded.items()}

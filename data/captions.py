@@ -1,0 +1,72 @@
+"""Reads the captions of a folder of clips."""
+
+import json
+import logging
+import re
+from pathlib import Path
+
+import pydantic
+
+from grounding_core.errors import InputError
+from grounding_core.media.subtitles import is_video
+from grounding_core.media.text import read_text
+
+from .faults import listing
+from .labels import Row, Text, read_rows
+
+logger = logging.getLogger(__name__)
+
+_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_BY_NAME = pydantic.TypeAdapter(dict[str, list[Text] | Text])
+
+
+class Captioned(Row):
+    """A row of a Hugging Face video folder."""
+
+    file_name: Text
+    caption: Text = pydantic.Field(validation_alias=pydantic.AliasChoices("caption", "text"))
+
+
+def read_captions(folder: Path) -> dict[Path, list[str]]:
+    """Each clip's different captions. A clip is named by the end of its path, with or without its suffix."""
+    files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
+    by_name: dict[str, list[Path]] = {}
+    for clip in filter(is_video, files):
+        for parts in (clip.relative_to(folder).parts, clip.relative_to(folder).with_suffix("").parts):
+            for start in range(len(parts)):
+                by_name.setdefault("/".join(parts[start:]), []).append(clip)
+    named = _named_captions(folder, files)
+    found = {name: by_name.get(name.replace("\\", "/").removeprefix("./"), []) for name, _ in named}
+    if faults := [f"{name} names {len(clips) or 'no'} clips" for name, clips in found.items() if len(clips) != 1]:
+        raise InputError(f"{folder}: {listing(faults, 'each caption needs one clip')}")
+    captions: dict[Path, dict[str, str]] = {}
+    for name, caption in named:
+        captions.setdefault(found[name][0], {}).setdefault(wording(caption), caption)
+    if bare := [clip for clip in filter(is_video, files) if clip not in captions]:
+        logger.warning("Left out %d clips that have no caption, such as %s", len(bare), bare[0])
+    return {clip: list(captions[clip].values()) for clip in sorted(captions)}
+
+
+def wording(caption: str) -> str:
+    """Captions that differ only in letter case and punctuation are the same."""
+    return " ".join(re.findall(r"\w+", caption.casefold()))
+
+
+def _named_captions(folder: Path, files: list[Path]) -> list[tuple[str, str]]:
+    own = {path.name.lower(): path for path in files if path.parent == folder}
+    if path := own.get("captions.json"):
+        try:
+            content = _BY_NAME.validate_python(json.loads(read_text(path)))
+        except ValueError as error:
+            raise InputError(f'{path}: not JSON of the form {{"clip.mp4": ["a caption", "another"]}}') from error
+        return [(name, x) for name, value in content.items() for x in ([value] if isinstance(value, str) else value)]
+    if table := next((own[name] for name in _TABLES if name in own), None):
+        return read_rows(table, Captioned, lambda row: (row.file_name, row.caption))
+    texts = {path.with_suffix(""): path for path in files if path.suffix.lower() == ".txt"}
+    return [
+        (clip.relative_to(folder).as_posix(), line.strip())
+        for clip in files
+        if is_video(clip) and clip.with_suffix("") in texts
+        for line in read_text(texts[clip.with_suffix("")]).split("\n")
+        if line.strip()
+    ]
