@@ -25,14 +25,17 @@ def load(
         raise InputError(f"{validation}: a validation file goes with a JSONL of your own, not with {settings.data}")
     else:
         labels = source.read_with_media(settings.data_dir, splits)
+    from .inspection import with_subtitles_beside
     from .prepare import prepare
 
+    if media == "video and subtitles":
+        labels = {split: list(map(with_subtitles_beside, records)) for split, records in labels.items()}
     return prepare(settings, source, labels, media)
 
 
 def fetch(settings: DataSettings, splits: Sequence[str] | None) -> None:
     """See `grounding_core.datasets.fetch_dataset`."""
-    if settings.data_dir is None and (source := find_source(settings.data)):
+    if (source := find_source(settings.data)) and (settings.data_dir is None or source.generated):
         source.read(None, splits)
 
 
@@ -50,8 +53,8 @@ def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[
 
 
 def protocol_of(data: str) -> Protocol:
-    source = find_source(data)
-    return source.protocol if source else Protocol()
+    source = find_source(data) if data in NAMES else None
+    return source.protocol if source else Protocol(split="test" if Path(data).is_dir() else None)
 
 
 def _own_file(data: str) -> Path:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from pathlib import Path
 
 import pydantic
@@ -10,6 +9,7 @@ import pydantic
 from grounding_core.errors import InputError
 from grounding_core.media.subtitles import is_video
 from grounding_core.media.text import read_text
+from grounding_core.recutting import unpunctuated
 
 from .faults import listing
 from .labels import Row, Text, read_rows
@@ -28,28 +28,24 @@ class Captioned(Row):
 
 
 def read_captions(folder: Path) -> dict[Path, list[str]]:
-    """Each clip's different captions. A clip is named by the end of its path, with or without its suffix."""
-    files = sorted(path for path in folder.rglob("*") if not path.name.startswith("."))
+    """Each clip's captions that differ in their words. A clip is named by the end of its path, suffix or not."""
+    files = sorted(path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
     by_name: dict[str, list[Path]] = {}
     for clip in filter(is_video, files):
         for parts in (clip.relative_to(folder).parts, clip.relative_to(folder).with_suffix("").parts):
             for start in range(len(parts)):
                 by_name.setdefault("/".join(parts[start:]), []).append(clip)
+    by_name |= {clip.relative_to(folder).as_posix(): [clip] for clip in filter(is_video, files)}
     named = _named_captions(folder, files)
     found = {name: by_name.get(name.replace("\\", "/").removeprefix("./"), []) for name, _ in named}
     if faults := [f"{name} names {len(clips) or 'no'} clips" for name, clips in found.items() if len(clips) != 1]:
         raise InputError(f"{folder}: {listing(faults, 'each caption needs one clip')}")
     captions: dict[Path, dict[str, str]] = {}
     for name, caption in named:
-        captions.setdefault(found[name][0], {}).setdefault(wording(caption), caption)
+        captions.setdefault(found[name][0], {}).setdefault(unpunctuated(caption), caption)
     if bare := [clip for clip in filter(is_video, files) if clip not in captions]:
         logger.warning("Left out %d clips that have no caption, such as %s", len(bare), bare[0])
     return {clip: list(captions[clip].values()) for clip in sorted(captions)}
-
-
-def wording(caption: str) -> str:
-    """Captions that differ only in letter case and punctuation are the same."""
-    return " ".join(re.findall(r"\w+", caption.casefold()))
 
 
 def _named_captions(folder: Path, files: list[Path]) -> list[tuple[str, str]]:

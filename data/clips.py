@@ -19,9 +19,10 @@ from grounding_core.folders import write_text
 from grounding_core.media.joining import join_parts, write_part
 from grounding_core.media.video import probe_video
 from grounding_core.protocol import Protocol
+from grounding_core.recutting import unpunctuated
 
 from . import jsonl
-from .captions import read_captions, wording
+from .captions import read_captions
 from .source import Source
 
 Captions = Mapping[Path, Sequence[str]]
@@ -119,16 +120,20 @@ def _questions(
 ) -> Iterator[Line]:
     """When each clip comes, and choices between a caption of one of them and those of clips that do not."""
     spans = pairwise(accumulate((seconds[clip] for clip in order), initial=0))
-    shown = [(span, set(map(wording, captions[clip]))) for span, clip in zip(spans, order, strict=True)]
+    shown = [(span, set(map(unpunctuated, captions[clip]))) for span, clip in zip(spans, order, strict=True)]
     for clip in _shuffled(order, random):
         query = _any(captions[clip], random)
-        yield {"query": query, "spans": [span for span, fitting in shown if wording(query) in fitting]}
+        yield {"query": query, "spans": [span for span, fitting in shown if unpunctuated(query) in fitting]}
 
     clips = list(captions)
     for clip in _shuffled(order, random)[:_CHOICES]:
         right, drawn = _any(captions[clip], random), random.choice(len(clips), min(len(clips), 16), replace=False)
         others = (_any(captions[clips[index]], random) for index in drawn)
-        wrong = {wording(text): text for text in others if not any(wording(text) in fitting for _, fitting in shown)}
+        wrong = {
+            unpunctuated(text): text
+            for text in others
+            if not any(unpunctuated(text) in fitting for _, fitting in shown)
+        }
         if wrong:
             options = _shuffled([right, *list(wrong.values())[: OPTIONS - 1]], random)
             yield {"query": _CHOICE, "options": options, "answer_index": options.index(right)}
@@ -150,4 +155,4 @@ def _shuffled(items: Sequence[Any], random: np.random.Generator) -> list[Any]:
 
 
 def _any(items: Sequence[Any], random: np.random.Generator) -> Any:
-    return items[random.integers(len(items))]
+    return items[int(random.integers(len(items)))]

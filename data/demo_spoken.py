@@ -46,7 +46,7 @@ def _video(folder: Path, key: str, seed: Sequence[int]) -> list[dict]:
     write_text(folder / "videos" / f"{key}.json", [json.dumps(cues)])
 
     twice = max(order, key=order.count)
-    questions = [
+    questions: list[dict] = [
         {"query": f"the {twice} square", "spans": [span for colour, span in shown if colour == twice]},
         *({"query": f"the word {word}", "spans": [[second, second + 1]]} for word, second in said.items()),
         {"query": "Which is not said?", "options": colours, "answer_index": colours.index(unsaid)},

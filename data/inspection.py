@@ -7,9 +7,9 @@ from pathlib import Path
 from grounding_core.datasets import Media
 from grounding_core.errors import InputError
 from grounding_core.media.features import read_features
-from grounding_core.media.subtitles import read_subtitles, subtitles_inside
+from grounding_core.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles, subtitles_inside
 from grounding_core.media.video import probe_video
-from grounding_core.paths import file_digest, locate
+from grounding_core.paths import exists, file_digest, locate
 from grounding_core.records import Record
 
 
@@ -20,6 +20,14 @@ class Inspected:
     content: str
     """A digest of the files that the record only points at."""
     feature_width: int | None = None
+
+
+def with_subtitles_beside(record: Record) -> Record:
+    """As asking finds them, but not under other languages' names, for which each video would search its folder."""
+    if record.cues or record.subtitles_path or not record.video_path:
+        return record
+    beside = (str(locate(record.video_path).with_suffix(suffix)) for suffix in SUBTITLE_SUFFIXES)
+    return dataclasses.replace(record, subtitles_path=next(filter(exists, beside), None))
 
 
 def needed_files(record: Record, media: Media) -> list[Path]:

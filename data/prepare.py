@@ -64,7 +64,9 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
 def _count_silent(name: str, records: Sequence[Record]) -> None:
     silent = [record.key for record in records if not record.cues]
     if len(silent) == len(records):
-        raise InputError(f"{name}: no video has a subtitles_path or a text track, and this model reads subtitles")
+        raise InputError(
+            f"{name}: no video has a subtitles_path, or subtitles beside or inside it, for this model to read"
+        )
     if silent:
         logger.warning("%d of %d videos have no subtitles, such as %s", len(silent), len(records), silent[0])
 

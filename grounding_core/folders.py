@@ -88,13 +88,22 @@ def require_kind(folder: Path, kind: str) -> None:
 
 @contextmanager
 def claim(
-    folder: Path, kind: str, config: Mapping[str, Any], *, work: str, free: Collection[str] = ()
+    folder: Path,
+    kind: str,
+    config: Mapping[str, Any],
+    *,
+    work: str,
+    free: Collection[str] = (),
+    defaults: Mapping[str, Any] | None = None,
 ) -> Iterator[None]:
-    """Holds `folder` for one process. Once files match the glob `work`, only the `free` settings may change."""
+    """Holds `folder` for one process. Once files match the glob `work`, only the `free` settings may change.
+
+    `defaults` stand in for the settings that the folder does not record.
+    """
     require_kind(folder, kind)
     with _lock(folder):
         if any(folder.glob(work)):
-            before = dict(_flatten(read_json(folder / "config.json")))
+            before = dict(_flatten(defaults or {})) | dict(_flatten(read_json(folder / "config.json")))
             changes = [
                 f"{name} was {before[name]} and is now {value}"
                 for name, value in _flatten(json.loads(json.dumps(config, default=str)))

@@ -1,6 +1,6 @@
 """The same speech, cut into cues as other sources would cut it."""
 
-import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -14,8 +14,13 @@ _MIXED_WORDS = (6, 40)
 
 def like_captions(cues: Sequence[Cue], random: np.random.Generator) -> tuple[Cue, ...]:
     """As speech recognition writes them: a few words each, in lower case, with no punctuation and no sentences."""
-    bare = [Cue(cue.start, cue.end, re.sub(r"[^\w\s']+", " ", cue.text.lower()).strip() or cue.text) for cue in cues]
-    return _recut(bare, _CAPTION_WORDS, random)
+    return _recut([Cue(x.start, x.end, unpunctuated(x.text) or x.text) for x in cues], _CAPTION_WORDS, random)
+
+
+def unpunctuated(text: str) -> str:
+    """In lower case. An apostrophe stays."""
+    kept = (" " if unicodedata.category(letter)[0] == "P" and letter != "'" else letter for letter in text.lower())
+    return " ".join("".join(kept).split())
 
 
 def merged_and_split(cues: Sequence[Cue], random: np.random.Generator) -> tuple[Cue, ...]:
@@ -24,16 +29,12 @@ def merged_and_split(cues: Sequence[Cue], random: np.random.Generator) -> tuple[
 
 
 def _recut(cues: Sequence[Cue], lengths: tuple[int, int], random: np.random.Generator) -> tuple[Cue, ...]:
-    """A cue's words share its time equally."""
-    words = [
-        Cue(start, end, word)
-        for cue in cues
-        for own in [cue.text.split()]
-        for word, (start, end) in zip(
-            own, pairwise(np.linspace(cue.start, cue.end, len(own) + 1).tolist()), strict=True
-        )
-    ]
-    words.sort(key=lambda word: word.start)
+    """A cue's words share equally its time until the next cue starts."""
+    words = []
+    for cue, following in zip(cues, [*(cue.start for cue in cues[1:]), np.inf], strict=True):
+        own = cue.text.split()
+        edges = np.linspace(cue.start, min(cue.end, following), len(own) + 1).tolist()
+        words += [Cue(start, end, word) for word, (start, end) in zip(own, pairwise(edges), strict=True)]
     cuts = random.integers(*lengths, size=len(words)).cumsum()
     groups = (words[first:stop] for first, stop in pairwise([0, *cuts[cuts < len(words)], len(words)]))
-    return tuple(Cue(x[0].start, max(word.end for word in x), " ".join(word.text for word in x)) for x in groups)
+    return tuple(Cue(x[0].start, x[-1].end, " ".join(word.text for word in x)) for x in groups)

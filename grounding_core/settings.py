@@ -99,7 +99,7 @@ class TrainingSettings:
     microbatch_size: int = 1
     """Examples that a device works on at once. Gradients are accumulated, so only speed and memory depend on it."""
     optimizer: Literal["adamw", "muon"] = "adamw"
-    """Muon moves each linear map equally far in all directions. It learns more from a step, which costs more."""
+    """Muon moves each linear map equally far in all directions. A step teaches more, and costs more. LoRA uses Adam."""
     warmup: float = 0.05
     """The share of each stage in which the learning rate rises."""
     decay: Literal["cosine", "linear"] = "cosine"

@@ -1,7 +1,7 @@
 """What the first host does on behalf of all: building the dataset, and holding the output folder."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -34,10 +34,8 @@ def shared_dataset(
 
 
 @contextmanager
-def shared_claim(
-    folder: Path, kind: str, config: Mapping[str, Any], *, work: str, free: Collection[str]
-) -> Iterator[None]:
+def shared_claim(folder: Path, kind: str, config: Mapping[str, Any], **rules: Any) -> Iterator[None]:
     """See `folders.claim`."""
     with ExitStack() as stack:
-        on_first_host(lambda: stack.enter_context(claim(folder, kind, config, work=work, free=free)))
+        on_first_host(lambda: stack.enter_context(claim(folder, kind, config, **rules)))
         yield

@@ -59,6 +59,8 @@ class Ask(Asking, Watching):
     """A hub name, an exported folder or a run folder."""
     subtitles: Path | None = None
     """Read these beside the frames. A model that was trained so finds the video's own by itself."""
+    frames_only: bool = False
+    """Read no subtitles, even with such a model."""
     joint: bool = False
     """Let later questions see the earlier ones, as the paper's tables do."""
     save: Path | None = None
@@ -103,10 +105,13 @@ class Ask(Asking, Watching):
 
             self.check_outputs(tasks, self.video, needs_questions=not self.save)
             info = probe_video(self.video)
-            cues = cues_for(self.video, self.subtitles, Sampling()) if self.subtitles else None
+            from grounding_core.hub import model_folder
+            from jevjax.description import Description
             from jevjax.forecast import announce
 
-            announce(self.model, info, self.dtype, **settings)
+            usual = Description.of(model_folder(self.model, config_only=True), needs_head=True).sampling
+            cues = cues_for(self.video, () if self.frames_only else self.subtitles, usual)
+            announce(self.model, info, cues, self.dtype, **settings)
             settings["subtitles"] = cues
         from jevjax.api import load
 

@@ -117,11 +117,11 @@ class Description:
 
     @cached_property
     def _frame_rules(self) -> FrameRules:
-        fewest_pixels = 0
-        if self.markers is QWEN:
-            processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
-            fewest_pixels = processor.size.shortest_edge
-        return FrameRules(self.config.backbone_config.token_side, fewest_pixels)
+        backbone = self.config.backbone_config
+        if self.markers is SMOLVLM:
+            return FrameRules(backbone.token_side, 0, backbone.text_config.max_position_embeddings)
+        processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
+        return FrameRules(backbone.token_side, processor.size.shortest_edge)
 
     def require_length(self, tokens: int) -> None:
         limit = self.config.backbone_config.text_config.max_position_embeddings

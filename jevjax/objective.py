@@ -16,7 +16,7 @@ from jevjax.backbones.delta_rule import CHUNK
 from jevjax.backbones.language import Tokens, causal_ranges
 from jevjax.losses import decision_loss
 from jevjax.model import VideoJev
-from jevjax.prompt import Prompt, whole_chunks
+from jevjax.prompt import PRIMING_WORDS, Prompt, whole_chunks
 from jevjax.rows import deciders, pictures_of, token_row
 from jevjax.timeline import Timeline
 from jevjax.watching import Features
@@ -70,13 +70,14 @@ def packed_row(examples: Sequence[Arrays]) -> Arrays:
     }
 
 
-def longest_row(context: int, width: int, dtype: DTypeLike) -> RowShapes:
+def longest_row(context: int, width: int, dtype: DTypeLike, primed: bool) -> RowShapes:
     """A row that one video fills, with a question for every 2,048 tokens and up to 1,024 candidates in each."""
     length = bucket(context, CHUNK, per_doubling=2)
     readouts, table = length // 8, (bucket(length // 2048, 16), min(length // 8, 1024))
     shapes: dict[type, dict[str, tuple[int, ...]]] = {
         np.int32: {"ids": (length,), "positions": (length, 3), "candidates": table}
-        | {"readouts": (readouts,), "deciders": (readouts,)},
+        | {"readouts": (readouts,), "deciders": (readouts,)}
+        | ({"words": (readouts, PRIMING_WORDS)} if primed else {}),
         np.bool_: {"is_visual": (length,), "mask": table, "is_choice": table[:1]},
         np.float32: {"labels": table, "durations": table},
     }

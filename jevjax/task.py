@@ -43,6 +43,8 @@ class VideoJevTask:
         text = self._config.backbone_config.text_config
         if recipe.layers not in (None, len(text.layer_types)) or recipe.primed_readouts > self._config.primed_readouts:
             raise InputError(f"{recipe.model}: keeps the layers and the kind of readouts that it was trained with")
+        if self._description.sampling.subtitles and not recipe.sampling.subtitles:
+            raise InputError(f"{recipe.model}: reads subtitles, so add --sampling.subtitles")
         context = min(recipe.sampling.context, text.max_position_embeddings)
         self._recipe = dataclasses.replace(recipe, sampling=recipe.sampling.changed(context=context))
         self._module = VideoJev(self._config, compute_dtype(recipe.dtype), recipe.training.remat)
@@ -120,7 +122,7 @@ class VideoJevTask:
 
     def longest_row(self, stage: Stage) -> RowShapes:
         width = self._config.backbone_config.text_config.hidden_size
-        return longest_row(self._recipe.sampling.context, width, self._module.dtype)
+        return longest_row(self._recipe.sampling.context, width, self._module.dtype, self._config.primed_readouts)
 
     def predictor(self, params: Params) -> Predictor:
         model, sampling = Model(self._description, params, self._recipe.dtype), self._recipe.asking

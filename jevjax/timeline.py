@@ -15,6 +15,7 @@ from grounding_core.records import Span, VideoInfo
 from jevjax.settings import Sampling
 
 _VIDEO_SHARE = 0.8
+_TEXT_A_PAIR, _TEXT_A_QUESTION = 28, 256
 
 
 class FrameRules(NamedTuple):
@@ -24,6 +25,8 @@ class FrameRules(NamedTuple):
     """The pixels that a token covers, each way."""
     shortest_edge: int = 4096
     """The processor's name for the fewest pixels in all the frames together."""
+    most_tokens: float = math.inf
+    """Of a model whose limit is so near that the times and options of many frames would pass it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,7 @@ def frame_size(
     frames: int, height: float, width: float, sampling: Sampling, rules: FrameRules, reserved: int = 0
 ) -> tuple[int, int]:
     """The largest size, up to the source's own, at which the video's tokens fit their share of the context."""
-    step, shortest_edge = rules
+    step, shortest_edge, most_tokens = rules
     pairs, enlarged = math.ceil(frames / 2), max(step / min(height, width), 1)
     height, width = height * enlarged, width * enlarged
     fewest_pixels = max(shortest_edge, frames * sampling.min_pixels)
@@ -93,11 +96,14 @@ def frame_size(
         return reserved + pairs * math.prod(grid(cap))
 
     lowest = min(max(step**2, math.ceil(fewest_pixels / frames)), sampling.max_pixels)
+    shown = f"{frames} frames{' and the subtitles' * bool(reserved)}"
     caps = range(lowest, sampling.max_pixels + 1)
-    fitting = bisect_right(caps, math.floor(_VIDEO_SHARE * sampling.context), key=tokens)
+    if tokens(lowest) > (room := most_tokens - _TEXT_A_PAIR * pairs - _TEXT_A_QUESTION):
+        raise InputError(f"{shown} do not fit the model's {most_tokens:,} tokens: lower --fps or --max-frames")
+    fitting = bisect_right(caps, min(math.floor(_VIDEO_SHARE * sampling.context), room), key=tokens)
     if not fitting:
         raise InputError(
-            f"{frames} frames{' and the subtitles' * bool(reserved)} do not fit a context of {sampling.context} "
+            f"{shown} do not fit a context of {sampling.context} "
             "even at the smallest size: "
             f"give --context {math.ceil(tokens(lowest) / _VIDEO_SHARE)} or more, or lower --fps or --max-frames"
         )

@@ -44,16 +44,18 @@ class CueHead(nn.Module):
         The members of a span add up to a difference of running sums, so their scores fold into these two.
         """
         mask = batch["cue_mask"]
-        inputs = [batch["cue_times"] * self.times, 2 * standardised(batch["shared_words"][..., None], mask)]
+        inputs = [
+            dropout.at(8)(batch["cue_times"], 0.1) * self.times,
+            2 * standardised(batch["shared_words"][..., None], mask),
+        ]
         if "cue_vectors" in batch:
             cues, question = batch["cue_vectors"], batch["question_vector"][:, None]
             topic, likeness = _mean(cues, mask), _cosine(cues, question)
-            said = jnp.concatenate([cues, batch["cue_openings"]], axis=-1) if "cue_openings" in batch else cues
-            content = Linear(WIDTH // 2, name="content")(dropout.at(0)(standardised(said, mask), 0.75))
+            content = Linear(WIDTH // 2, name="content")(dropout.at(0)(standardised(cues, mask), 0.75))
             relative = jnp.concatenate([likeness, _cosine(cues - topic, question - topic)], axis=-1)
             inputs += [5 * likeness, standardised(relative, mask), content / 2]
-        if "token_matches" in batch:
-            inputs.append(2 * standardised(batch["token_matches"][..., None], mask))
+        if "cue_cohesion" in batch:
+            inputs.append(dropout.at(9)(standardised(batch["cue_cohesion"], mask), 0.2))
 
         x = Linear(WIDTH, name="inputs")(jnp.concatenate(inputs, axis=-1)) + read
         for layer, distance in enumerate(_DISTANCES, 1):

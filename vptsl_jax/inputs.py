@@ -10,7 +10,7 @@ from grounding_core.records import Cue, Span
 from vptsl_jax.alignment import answer_cues, highlight_labels, near_answers, pool_features
 from vptsl_jax.model import VPTSLConfig
 from vptsl_jax.passage import TextEncoder, build_passage
-from vptsl_jax.sentences import SentenceEncoder, unit
+from vptsl_jax.sentences import SentenceEncoder, cohesion
 
 
 class VideoInputs:
@@ -23,7 +23,10 @@ class VideoInputs:
         cues: Sequence[Cue],
         features: Float[np.ndarray, "seconds width"] | None,
         sentences: SentenceEncoder | None = None,
+        queries: tuple[str, ...] = (),
     ) -> None:
+        """`queries` are encoded together, which is quicker, but lets each one's rounding depend on the others."""
+        self._queries = queries
         self._config, self._encode, self._cues, self._sentences = config, encode, cues, sentences
         self._cue_tokens = encode([cue.text for cue in cues])
         self._cue_slots = bucket(len(cues), 64 if config.cue_head else 256)
@@ -31,10 +34,10 @@ class VideoInputs:
         if config.cue_head:
             self._shared["cue_times"] = pad_to(_time_inputs(cues), self._cue_slots)
         if sentences:
-            self._states = states = sentences.cues(tuple(cue.text for cue in cues))
-            self._shared["cue_vectors"] = pad_to(states.vectors, self._cue_slots)
-            if config.token_vectors:
-                self._shared["cue_openings"] = pad_to(states.openings, self._cue_slots)
+            vectors = sentences.vectors(tuple(cue.text for cue in cues))
+            self._shared["cue_vectors"] = pad_to(vectors, self._cue_slots)
+            if config.cohesion:
+                self._shared["cue_cohesion"] = pad_to(cohesion(vectors), self._cue_slots)
         if features is not None:
             pooled = pool_features(features, config.max_positions)
             self._seconds, slots = len(features), min(bucket(len(pooled), 256), config.max_positions)
@@ -71,10 +74,8 @@ class VideoInputs:
             shared = _shared_words(self._encode([query])[0], self._cue_tokens)
             arrays["shared_words"] = pad_to(shared, self._cue_slots)
         if self._sentences:
-            states = self._sentences.question(query)
-            arrays["question_vector"] = unit(states.mean(0))
-            if self._config.token_vectors:
-                arrays["token_matches"] = pad_to(self._states.matches(states), self._cue_slots)
+            queries = self._queries or (query,)
+            arrays["question_vector"] = self._sentences.vectors(queries)[queries.index(query)]
         return arrays
 
     def targets(self, spans: Sequence[Span], extension: float) -> Arrays:

@@ -34,7 +34,7 @@ class VPTSLConfig:
     """The frozen sentence encoder whose vectors the cue head also sees."""
     cue_times: bool = True
     membership: bool = True
-    token_vectors: bool = False
+    cohesion: bool = False
     decoding: Literal["likeliest", "overlap"] = "likeliest"
 
 
@@ -124,7 +124,6 @@ def init_vptsl(config: VPTSLConfig, key: jax.Array) -> Params:
     if config.sentences:
         width = config.sentences.hidden_size
         batch |= {"cue_vectors": jnp.zeros((1, 1, width)), "question_vector": jnp.zeros((1, width))}
-        if config.token_vectors:
-            batch |= {"cue_openings": batch["cue_vectors"], "token_matches": batch["shared_words"]}
+        batch |= {"cue_cohesion": jnp.zeros((1, 1, 4))} if config.cohesion else {}
     params = VPTSL(config).init(key, batch)["params"]
     return {**params, "sentences": init_encoder(config.sentences, key)} if config.sentences else params

@@ -22,4 +22,10 @@ class Objective:
         if highlight is not None:
             parts["highlight"] = highlight_loss(highlight, batch["highlight_labels"], batch["feature_mask"]).sum()
         total = parts["span"] + self.highlight_weight * parts.get("highlight", 0)
-        return Loss(total, batch["cue_mask"].any(-1).sum(), parts, batch["lengths"].sum() if "lengths" in batch else 0)
+        # Without the encoder, a cue counts as a token.
+        return Loss(
+            total,
+            batch["cue_mask"].any(-1).sum(),
+            parts,
+            batch["lengths"].sum() if "lengths" in batch else batch["cue_mask"].sum(),
+        )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from grounding_core.errors import InputError
 from grounding_core.settings import Recipe, TrainingSettings, require_between
 
 DEMO_MODEL = "demo"
@@ -48,8 +47,8 @@ class VPTSLRecipe(Recipe):
     """Its learning rate in that stage."""
     sentences: str | None = None
     """A sentence encoder, by hub name or folder, whose frozen vectors that head also sees."""
-    token_vectors: bool = False
-    """It also sees that encoder's single tokens: how well they match the question's, and how each cue opens."""
+    cohesion: bool = False
+    """By those vectors, it also sees how alike the cues on either side of each boundary are."""
     recut: float = 0
     """The share of the examples whose subtitles are cut anew, half of them like YouTube's automatic captions."""
 
@@ -60,10 +59,6 @@ class VPTSLRecipe(Recipe):
         require_between(1, math.inf, min_steps=self.min_steps, visual_width=self.visual_width)
         require_between(0, math.inf, cue_head_epochs=self.cue_head_epochs)
         require_between(1e-12, math.inf, cue_head_rate=self.cue_head_rate)
-        if self.sentences and not self.cue_head:
-            raise InputError("--sentences needs --cue-head")
-        if self.token_vectors and not self.sentences:
-            raise InputError("--token-vectors needs --sentences")
         require_between(0, 1, recut=self.recut)
         require_between(16, math.inf, window=self.window)
 
@@ -75,6 +70,7 @@ class VPTSLRecipe(Recipe):
         return run_training(self, RUN, "subtitles", lambda dataset: VPTSLTask(self, dataset))
 
 
+_READER, _SENTENCES = "cross-encoder/ms-marco-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"
 _PAPER_TRAINING = TrainingSettings(batch_size=4, warmup=1 / 32, decay="linear", weight_decay=1e-6, validations=32)
 _SHORT_TRAINING = replace(_PAPER_TRAINING, warmup=0.1, validations=8)
 
@@ -102,18 +98,19 @@ RECIPES = {
         decoding="likeliest",
         training=_PAPER_TRAINING,
     ),
-    # python train.py vptsl-tutorialvqa: about 20 minutes on two CPU cores.
+    # python train.py vptsl-tutorialvqa: about three minutes on two CPU cores.
     "vptsl-tutorialvqa": VPTSLRecipe(
-        summary="MiniLM on TutorialVQA's split by video, text only: small enough for a CPU.",
+        summary="The cue head on TutorialVQA's split by video, text only: small enough for a CPU.",
         out=Path("runs/vptsl-tutorialvqa"),
         data="tutorialvqa",
-        model="cross-encoder/ms-marco-MiniLM-L6-v2",
+        model=_READER,
         test=False,
         cue_head=True,
-        cue_head_epochs=4,
+        cue_head_epochs=2,
         cue_head_rate=4e-3,
-        sentences="sentence-transformers/all-MiniLM-L6-v2",
-        token_vectors=True,
+        sentences=_SENTENCES,
+        cohesion=True,
+        recut=0.4,
         epochs=0,
         learning_rate=3e-5,
         head_rate=3e-4,
@@ -121,12 +118,32 @@ RECIPES = {
         overlap=32,
         training=TrainingSettings(batch_size=24, microbatch_size=24, weight_decay=0.3, remat=False, validations=1),
     ),
+    # python train.py vptsl-tutorialvqa-paper: about 35 minutes on two CPU cores.
+    "vptsl-tutorialvqa-paper": VPTSLRecipe(
+        summary="The paper's method with MiniLM on that split, for comparison.",
+        out=Path("runs/vptsl-tutorialvqa-paper"),
+        data="tutorialvqa",
+        model=_READER,
+        test=False,
+        decoding="likeliest",
+        epochs=0.4,
+        learning_rate=1e-4,
+        head_rate=1e-3,
+        window=384,
+        overlap=96,
+        training=replace(_SHORT_TRAINING, remat=False, validations=1),
+    ),
     # python train.py vptsl-finetune --data FILE.jsonl
     "vptsl-finetune": VPTSLRecipe(
         summary="VPTSL on your own JSONL, from an encoder or from an earlier run.",
         out=Path("runs/vptsl-finetune"),
         data="",
-        model="cross-encoder/ms-marco-MiniLM-L6-v2",
+        model=_READER,
+        cue_head=True,
+        cue_head_epochs=2,
+        sentences=_SENTENCES,
+        cohesion=True,
+        recut=0.4,
         epochs=3,
         min_steps=100,
         head_rate=1e-3,

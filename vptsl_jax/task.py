@@ -1,6 +1,7 @@
 """VPTSL as the trainer sees it."""
 
 import dataclasses
+import logging
 import threading
 from collections.abc import Mapping
 from functools import lru_cache, partial
@@ -33,6 +34,8 @@ from vptsl_jax.passage import TextEncoder
 from vptsl_jax.pretrained import FlaxEncoder
 from vptsl_jax.recipes import DEMO_MODEL, VPTSLRecipe
 from vptsl_jax.sentences import SentenceEncoder
+
+_log = logging.getLogger(__name__)
 
 _PAPER_WIDTH, _PAPER_WINDOW, _OVERLAP = 1024, 1800, 128
 _RECUTS = (like_captions, merged_and_split) * 2
@@ -67,20 +70,25 @@ class VPTSLTask:
         self._weights = best_checkpoint(run)
         if (
             not recipe.pretrained
-            or recipe.cue_head > self.config.cue_head
-            or (recipe.sentences and not self.config.sentences)
-            or recipe.token_vectors > self.config.token_vectors
+            or recipe.cue_times < self.config.cue_times
+            or recipe.membership < self.config.membership
         ):
             raise InputError(
                 f"{run}: a run keeps its weights and its head, so start from an encoder for these settings"
             )
+        if (
+            recipe.cue_head != self.config.cue_head
+            or bool(recipe.sentences) != bool(self.config.sentences)
+            or recipe.cohesion != self.config.cohesion
+        ):
+            _log.info("%s keeps its own head and sentence encoder, whatever this recipe says of them.", run)
         if self.config.feature_width != dataset.feature_width and not recipe.plan:
             trained, given = (width or "none" for width in (self.config.feature_width, dataset.feature_width))
             raise InputError(f"{run}: was trained on visual features of width {trained}, but the data has {given}")
 
     def _start_from(self, folder: Path, dataset: Dataset) -> None:
         recipe, folders = self._recipe, {"encoder": folder}
-        if recipe.sentences:
+        if recipe.cue_head and recipe.sentences:
             folders["sentences"] = model_folder(recipe.sentences, config_only=recipe.plan)
         encoders = {group: (FlaxEncoder if recipe.plan else FlaxEncoder.of)(x) for group, x in folders.items()}
         self._pretrained = {group: x for group, x in encoders.items() if recipe.pretrained or group != "encoder"}
@@ -93,10 +101,10 @@ class VPTSLTask:
             feature_width=FEATURE_WIDTH if recipe.plan else dataset.feature_width,
             visual_width=recipe.visual_width,
             cue_head=recipe.cue_head,
-            sentences=encoders["sentences"].config if recipe.sentences else None,
+            sentences=encoders["sentences"].config if "sentences" in encoders else None,
             cue_times=recipe.cue_times,
             membership=recipe.membership,
-            token_vectors=recipe.token_vectors,
+            cohesion=recipe.cohesion,
         )
 
     @property
@@ -112,14 +120,14 @@ class VPTSLTask:
         whole = stage(
             name="training", learning_rates=rates, loss=loss, epochs=recipe.epochs, min_steps=recipe.min_steps
         )
-        if not (self.config.cue_head and recipe.cue_head_epochs) or self._continues:
+        if not (self.config.cue_head and recipe.cue_head_epochs) or (self._continues and recipe.epochs):
             return [whole]
         alone = stage(
             name="cue head",
             learning_rates={"cues": recipe.cue_head_rate},
             loss=Objective(dataclasses.replace(module, reads=False), 0.0),
             epochs=recipe.cue_head_epochs,
-            min_steps=recipe.min_steps,
+            min_steps=1 if recipe.epochs else recipe.min_steps,
             arrays=partial(self.arrays, reads=False),
         )
         return [alone, whole] if recipe.epochs else [alone]
@@ -161,7 +169,9 @@ class VPTSLTask:
         features = read_features(Path(record.features_path)) if record.features_path and reads else None
         with self._lock:
             self._sentences = self._sentences or api.sentence_encoder(self.config, self._encode, frozen)
-        inputs = VideoInputs(self.config, self._encode, cues, features, self._sentences)
+        inputs = VideoInputs(
+            self.config, self._encode, cues, features, self._sentences, tuple(q.query for q in record.questions)
+        )
         return {
             **(inputs.question if reads else inputs.for_cue_head)(question.query),
             **inputs.targets(question.spans, self._recipe.highlight_extension),
@@ -186,7 +196,7 @@ class VPTSLTask:
         if config.sentences:
             width = config.sentences.hidden_size
             floats |= {"cue_vectors": (cues, width), "question_vector": (width,)}
-            floats |= {"cue_openings": (cues, width), "token_matches": (cues,)} if config.token_vectors else {}
+            floats |= {"cue_cohesion": (cues, 4)} if config.cohesion else {}
         shapes[np.float32] = {**shapes[np.float32], **floats}
         return {name: np.zeros(shape, dtype) for dtype, group in shapes.items() for name, shape in group.items()}
 

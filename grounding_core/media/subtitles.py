@@ -8,6 +8,7 @@ from typing import cast
 
 from av.container import InputContainer
 from av.stream import Disposition
+from av.subtitles.stream import SubtitleStream
 from av.subtitles.subtitle import AssSubtitle
 
 from grounding_core.errors import InputError
@@ -69,19 +70,20 @@ def read_subtitles(path: Path | str) -> tuple[Cue, ...]:
 
 
 def subtitles_inside(video: Path | str) -> tuple[Cue, ...]:
-    """None, for a video that has no such track."""
+    """Empty for a video that has no text track."""
     with open_video(video) as stream:
-        has_track = bool(stream.container.streams.subtitles)
+        has_track = bool(_text_tracks(cast(InputContainer, stream.container)))
     return read_subtitles(video) if has_track else ()
+
+
+def _text_tracks(container: InputContainer) -> list[SubtitleStream]:
+    return [x for x in container.streams.subtitles if x.codec_context and x.codec_context.codec.text_sub]
 
 
 def _track_cues(path: Path | str) -> list[RawCue]:
     with open_video(path) as video:
         container = cast(InputContainer, video.container)
-        tracks = [
-            track for track in container.streams.subtitles if track.codec_context and track.codec_context.codec.text_sub
-        ]
-        if not tracks:
+        if not (tracks := _text_tracks(container)):
             found = "its subtitles are pictures, not text" if container.streams.subtitles else "has no subtitle track"
             raise InputError(f"{path}: {found}; give a subtitle file")
         # A forced track holds only the lines in a foreign language.

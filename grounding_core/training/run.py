@@ -60,7 +60,7 @@ def run_training(
     task = _adapted(make_task(dataset), settings)
 
     config = dataclasses.asdict(settings) | {"out": out, "data_content": dataset.fingerprint}
-    with shared_claim(out, kind, config, work=SAVED, free=_FREE):
+    with shared_claim(out, kind, config, work=SAVED, free=_FREE, defaults=_defaults(settings)):
         on_first_host(lambda: _describe(task, out))
         _announce(mesh, settings.training.batch_size)
         with closing(Checkpoints(out)) as checkpoints, open_curves(out / "tensorboard", checkpoints.last) as curves:
@@ -74,6 +74,16 @@ def run_training(
         if settings.sample and "test" in dataset.splits:
             on_first_host(lambda: _leave_sample(dataset.splits["test"][0], out))
         return on_first_host(lambda: write_results(out, dataset, predictions))
+
+
+def _defaults(settings: Any) -> dict[str, Any]:
+    """What a run that is older than a setting was trained with."""
+    values = {field: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    return {
+        field.name: _defaults(value) if dataclasses.is_dataclass(value) else field.default
+        for field, value in values.items()
+        if dataclasses.is_dataclass(value) or field.default is not dataclasses.MISSING
+    }
 
 
 def _adapted(task: Task, settings: Recipe) -> Task:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from jevjax.backbones.config import BackboneConfig, RopeConfig, SiglipConfig, TextConfig
 
+_LAYER: tuple[Literal["full_attention"]] = ("full_attention",)
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Rope:
@@ -48,7 +50,7 @@ class SmolVLMConfig:
             vocab_size=llama.vocab_size,
             hidden_size=llama.hidden_size,
             intermediate_size=llama.intermediate_size,
-            layer_types=("full_attention",) * llama.num_hidden_layers,
+            layer_types=_LAYER * llama.num_hidden_layers,
             max_position_embeddings=llama.max_position_embeddings,
             rms_norm_eps=llama.rms_norm_eps,
             num_attention_heads=llama.num_attention_heads,

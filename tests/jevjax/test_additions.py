@@ -1,6 +1,7 @@
 """What goes beyond the paper, on a tiny SmolVLM2 that trains on joined clips: primed readouts, Muon and subtitles."""
 
 import json
+import shutil
 from functools import partial
 
 import jax
@@ -12,7 +13,7 @@ from grounding_core.datasets import DataSettings, load_dataset
 from grounding_core.folders import write_json
 from grounding_core.metrics import iou
 from grounding_core.padding import stack_padded
-from grounding_core.records import Cue
+from grounding_core.records import Cue, VideoInfo
 from grounding_core.weights import save_weights
 from grounding_data import clips
 from jevjax import InputError, cli, feature_cache
@@ -22,15 +23,16 @@ from jevjax.description import Description
 from jevjax.markers import SMOLVLM
 from jevjax.objective import Objective, example_arrays, packed_row
 from jevjax.prompt import PLAIN_TEMPLATE, Prompt
+from jevjax.settings import Sampling
 from jevjax.thresholds import THRESHOLDS
 from jevjax.timeline import Timeline
-from tests.data.test_clips import COUNT, write_clips
+from tests.data.test_clips import clip_of, write_clips
 from tests.jevjax import tiny
 
 
 def write_smolvlm(folder):
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
-    text = sizes | {"model_type": "llama", "vocab_size": 512, "num_hidden_layers": 3, "max_position_embeddings": 4096}
+    text = sizes | {"model_type": "llama", "vocab_size": 512, "num_hidden_layers": 3, "max_position_embeddings": 8192}
     vision = sizes | {"model_type": "smolvlm_vision", "num_hidden_layers": 1, "image_size": 64, "patch_size": 16}
     write_json(folder / "config.json", {"model_type": "smolvlm", "text_config": text, "vision_config": vision})
     template = PLAIN_TEMPLATE.replace("<|vision_start|><|video_pad|><|vision_end|>", "<image>").replace(
@@ -64,11 +66,13 @@ def trained(tmp_path_factory):
 
 
 def test_every_split_is_scored_and_each_clip_is_encoded_once(trained):
-    _, run, frames = trained
+    folder, run, frames = trained
     metrics = json.loads((run / "metrics.json").read_text())
     assert list(metrics) == ["validation", "test", "new-clips", "shuffled"]
     assert set(metrics["test"]["calibration"]) == {"grounding", "choice"}
-    assert frames == sum(4 if n % 3 == 2 else 2 for n in range(COUNT))
+    splits = load_dataset(DataSettings(data=str(folder)), "video").splits
+    used = {clip_of(q.query) for records in splits.values() for r in records for q in r.questions if q.spans}
+    assert frames == sum(4 if n % 3 == 2 else 2 for n in used)
 
 
 def test_asking_gives_the_logits_of_training_also_when_saved_and_exported(trained, clip, tmp_path):
@@ -101,8 +105,8 @@ def test_a_primed_readout_is_the_mean_of_what_it_stands_for(trained):
     (turns,) = prompter.groups(tiny.QUESTIONS, timeline, video := prompter.video(timeline), np.inf)
     row = packed_row([example_arrays(Prompt.join([video, *turns]), features, tiny.QUESTIONS, timeline)])
     assert row["features"][row["readouts"][:8] - 1, 0].tolist() == [0.5, 2.5, 4.5, 0, 0, 0, 0, 2.5]
-    words = ["".join(description.tokenizer.id_to_token(id - 1) for id in ids if id) for ids in row["words"][:8]]
-    assert words == ["", "", "", " the red square", "<0x20>A. red", "<0x20>B. blue", "<0x20>C. green", ""]
+    texts = ["", "", "", " the red square", " A. red", " B. blue", " C. green", ""]
+    assert [(ids[ids > 0] - 1).tolist() for ids in row["words"][:8]] == [demo_tokenizer().encode(x).ids for x in texts]
 
 
 def test_the_picked_threshold_is_the_best_on_validation(trained, command, tmp_path):
@@ -137,6 +141,12 @@ def test_subtitles_take_their_room_from_the_frames(trained, clip):
         model.encode(clip, subtitles=[Cue(0, 1, "red " * 100)], context=128)
 
 
+def test_a_long_video_leaves_room_for_its_question(trained):
+    description = Description.of(trained[1])
+    timeline = description.timeline(VideoInfo(200, 720, 1280), Sampling())
+    assert timeline.size[0] > 32 and len(timeline.centres) * (np.prod(timeline.grid) + 28) < 8192
+
+
 def test_a_dataset_gives_its_subtitles_only_to_a_model_that_reads_them(clip, tmp_path):
     (tmp_path / "a.srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nred\n")
     line, labels = {"video_path": str(clip), "query": "it", "spans": [0, 1]}, tmp_path / "labels.jsonl"
@@ -149,3 +159,5 @@ def test_a_dataset_gives_its_subtitles_only_to_a_model_that_reads_them(clip, tmp
     labels.write_text(json.dumps(line))
     with pytest.raises(InputError, match="no video has a subtitles_path"):
         load("video and subtitles")
+    labels.write_text(json.dumps(line | {"video_path": str(shutil.copy(clip, tmp_path / "a.mp4"))}))
+    assert load("video and subtitles").splits["train"][0].cues == (Cue(0, 1, "red"),)

@@ -19,6 +19,7 @@ from vptsl_jax.recipes import RECIPES
 from vptsl_jax.task import VPTSLTask
 
 FINETUNE = ("train", "vptsl-finetune")
+PAPER = ("--no-cue-head", "--recut", 0)
 QUICK = ("--learning-rate", 0.01, "--training.no-remat", "--training.microbatch-size", 4, "--training.validations", 1)
 
 
@@ -36,7 +37,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def training(data, published):
-    return (*FINETUNE, "--data", data, "--model", published["bert"][1], "--out", data.parent / "run", *QUICK)
+    return (*FINETUNE, "--data", data, "--model", published["bert"][1], "--out", data.parent / "run", *QUICK, *PAPER)
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,15 @@ def test_fine_tuning_fits_a_small_file_and_a_rerun_has_nothing_left_to_do(run, t
     assert list(metrics) == ["train"] and (metrics["train"]["n"], metrics["train"]["mIoU"]) == (4, 100)
     assert "100.00" in vptsl(*training) and read_json(run / "metrics.json") == metrics
     assert "cannot be resumed, as window was None" in refusal(*training, "--window", 64)
+
+
+def test_a_run_from_before_a_setting_had_its_default(run, training, vptsl, refusal):
+    config = read_json(run / "config.json")
+    del config["membership"], config["training"]["optimizer"]
+    (run / "config.json").write_text(json.dumps(config))
+    assert "training.optimizer was adamw and is now muon" in refusal(*training, "--training.optimizer", "muon")
+    assert "membership was True" in refusal(*training, "--no-membership")
+    assert "100.00" in vptsl(*training)
 
 
 def test_ask(run, data, vptsl):
@@ -103,7 +113,7 @@ def test_evaluate_resumes_and_score_agrees(run, data, vptsl, tmp_path):
 
 
 def starting_point(data, **settings):
-    recipe = dataclasses.replace(RECIPES["vptsl-finetune"], data=str(data), **settings)
+    recipe = dataclasses.replace(RECIPES["vptsl-finetune"], data=str(data), cue_head=False, **settings)
     task = VPTSLTask(recipe, load_dataset(recipe, "subtitles"))
     return task, task.initial_parameters(place(task.parameter_shapes(), local_mesh()))
 
@@ -116,9 +126,10 @@ def test_training_starts_from_the_encoder_or_from_a_run(run, data, published):
     chex.assert_trees_all_equal(starting_point(data, model=str(run))[1], vptsl_jax.load(run).params)
 
 
-def test_the_cue_head_with_a_sentence_encoder(training, data, published, vptsl, tmp_path):
-    sentences, out = published["bert"][1], tmp_path / "run"
-    vptsl(*training, "--out", out, "--cue-head", "--cue-head-epochs", 20, "--sentences", sentences, "--min-steps", 2)
+def test_the_cue_head_with_a_sentence_encoder(data, published, vptsl, tmp_path):
+    encoder, out = published["bert"][1], tmp_path / "run"
+    settings = "--model", encoder, "--sentences", encoder, "--cue-head-epochs", 40, "--min-steps", 2, "--recut", 0.1
+    vptsl(*FINETUNE, "--data", data, "--out", out, *QUICK, *settings)
     assert read_json(out / "metrics.json")["train"]["mIoU"] > 90
     (answer,) = vptsl("ask", data.parent / "0.srt", "brush?", "--model", out, "--json")
     assert answer["interval"] == [4, 8]

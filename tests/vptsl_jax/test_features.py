@@ -136,7 +136,7 @@ def test_from_a_raw_video_to_an_answer(weights, published, mean_colours, vptsl, 
     line = {"subtitles_path": "talk.srt", "features_path": "features/talk.npy", "query": "crop?", "spans": [0, 2]}
     data, run = write_lines(tmp_path / "talk.jsonl", [line]), tmp_path / "run"
     settings = ("--model", published["bert"][1], "--min-steps", 1, "--visual-width", 8, "--training.no-remat")
-    vptsl("train", "vptsl-finetune", "--data", data, "--out", run, *settings)
+    vptsl("train", "vptsl-finetune", "--data", data, "--out", run, "--no-cue-head", "--recut", 0, *settings)
 
     ask = ("crop?", "--model", run, "--json")
     expected = vptsl("ask", subtitles, *ask, "--features", stored)

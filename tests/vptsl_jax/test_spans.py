@@ -12,6 +12,7 @@ from vptsl_jax.cue_head import CueHead
 from vptsl_jax.decoder import ranked_spans, span_marginals, spread_spans
 from vptsl_jax.dropout import Dropout
 from vptsl_jax.losses import joint_span_loss
+from vptsl_jax.sentences import cohesion
 
 CUES, SLOTS = 12, 16
 MASK = np.arange(SLOTS) < CUES
@@ -61,8 +62,7 @@ def test_padding_does_not_change_the_cue_head():
         "shared_words": (1, SLOTS),
         "cue_vectors": (1, SLOTS, 8),
         "question_vector": (1, 8),
-        "cue_openings": (1, SLOTS, 8),
-        "token_matches": (1, SLOTS),
+        "cue_cohesion": (1, SLOTS, 4),
     }
     padded = {name: random.normal(size=shape) for name, shape in shapes.items()} | {"cue_mask": MASK[None]}
     exact = {name: x[:, :CUES] for name, x in padded.items()}
@@ -72,3 +72,8 @@ def test_padding_does_not_change_the_cue_head():
     )
     long, short = (np.array(jax.jit(CueHead().apply)(params, batch, 0.0, Dropout())) for batch in (padded, exact))
     np.testing.assert_allclose(long[..., :CUES], short, atol=1e-4)
+
+
+def test_cohesion_drops_where_the_topic_changes():
+    likeness = cohesion(np.eye(2).repeat(4, axis=0))[:, 0]
+    np.testing.assert_allclose(likeness, [0, 1, 1, 1, -1, 1, 1, 1], atol=1e-6)
