@@ -59,5 +59,5 @@ def protocol_of(data: str) -> Protocol:
 
 def _own_file(data: str) -> Path:
     if not locate(data).is_file():
-        raise InputError(f"{data}: neither a file, a folder of clips, nor one of the datasets {', '.join(NAMES)}")
+        raise InputError(f"{data}: neither a file nor a folder of clips nor one of the datasets {', '.join(NAMES)}")
     return locate(data)

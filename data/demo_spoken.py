@@ -45,9 +45,11 @@ def _video(folder: Path, key: str, seed: Sequence[int]) -> list[dict]:
     cues = [{"start": second, "end": second + 1, "text": word} for word, second in said.items()]
     write_text(folder / "videos" / f"{key}.json", [json.dumps(cues)])
 
-    twice = max(order, key=order.count)
     questions: list[dict] = [
-        {"query": f"the {twice} square", "spans": [span for colour, span in shown if colour == twice]},
+        *(
+            {"query": f"the {asked} square", "spans": [span for colour, span in shown if colour == asked]}
+            for asked in sorted(set(order))
+        ),
         *({"query": f"the word {word}", "spans": [[second, second + 1]]} for word, second in said.items()),
         {"query": "Which is not said?", "options": colours, "answer_index": colours.index(unsaid)},
     ]
@@ -59,9 +61,8 @@ def read_labels(path: Path) -> list[Record]:
     """The metrics are broken down by what holds the answer."""
 
     def grouped(question: Question) -> Question:
-        return dataclasses.replace(
-            question, categories={"answer in": ("frames" if question.spans[1:] else "subtitles",)}
-        )
+        place = "subtitles" if "square" not in question.query else "frames, twice" if question.spans[1:] else "frames"
+        return dataclasses.replace(question, categories={"answer in": (place,)})
 
     return [dataclasses.replace(x, questions=tuple(map(grouped, x.questions))) for x in jsonl.read_labels(path)]
 

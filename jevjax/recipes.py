@@ -99,7 +99,7 @@ RECIPES = {
         out=Path("runs/videojev-subtitles"),
         data="demo-spoken",
         sampling=replace(_DEMO.sampling, subtitles=True),
-        epochs=14,
+        epochs=12,
     ),
     "videojev-4b": _PAPER,
     # python train.py videojev-35b --data FILE.jsonl, on a pod.
