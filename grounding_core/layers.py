@@ -50,6 +50,11 @@ def unfused(function: Callable[..., Array]) -> Callable[..., Array]:
     return call
 
 
+def squeezed(x: Float[Array, "*batch width"]) -> Float[Array, "*fewer width"]:
+    """Without a batch's axes of size one, over which a CPU sums some twenty times as slowly."""
+    return x.squeeze([axis for axis, size in enumerate(x.shape[:-1]) if size == 1])
+
+
 def masked_mean(values: Float[Array, "*batch n"], mask: Bool[Array, "*batch n"]) -> Float[Array, "*batch"]:
     """Zero for a row of padding."""
     return jnp.sum(values, axis=-1, where=mask) / jnp.maximum(mask.sum(-1), 1)
@@ -147,9 +152,10 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         scale = weight(self, "weight", nn.initializers.ones, x.shape[-1:])
         bias = weight(self, "bias", nn.initializers.zeros, x.shape[-1:])
-        centred = x.astype(jnp.float32) - x.mean(-1, keepdims=True, dtype=jnp.float32)
+        wide = squeezed(x).astype(jnp.float32)
+        centred = wide - wide.mean(-1, keepdims=True)
         normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + self.epsilon)
-        return (normed * scale + bias).astype(x.dtype)
+        return (normed * scale + bias).astype(x.dtype).reshape(x.shape)
 
 
 class Embedding(nn.Module):

@@ -110,7 +110,7 @@ RECIPES = {
         model="Qwen/Qwen3.6-35B-A3B",
         mesh=MeshSettings(sequence=8, experts=8, shrink=True),
     ),
-    # python train.py videojev-clips --data FOLDER
+    # python train.py videojev-clips --data FOLDER: about a quarter of an hour on two CPU cores.
     "videojev-clips": VideoJevRecipe(
         summary="SmolVLM2 on a folder of captioned clips, with no time labels: small enough for a CPU.",
         out=Path("runs/videojev-clips"),

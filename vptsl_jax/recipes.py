@@ -98,7 +98,7 @@ RECIPES = {
         decoding="likeliest",
         training=_PAPER_TRAINING,
     ),
-    # python train.py vptsl-tutorialvqa: about three minutes on two CPU cores.
+    # python train.py vptsl-tutorialvqa: about two minutes on two CPU cores.
     "vptsl-tutorialvqa": VPTSLRecipe(
         summary="The cue head on TutorialVQA's split by video, text only: small enough for a CPU.",
         out=Path("runs/vptsl-tutorialvqa"),

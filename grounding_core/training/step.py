@@ -59,6 +59,8 @@ class TrainStep:
         self._flops: dict[tuple[tuple[int, ...], ...], float] = {}
         self._start = jax.jit(optimizer.init, out_shardings=moments)
         self._zeros = jax.jit(optax.tree.zeros_like, out_shardings=weights)
+        self._cleared = jax.jit(optax.tree.zeros_like, out_shardings=weights, donate_argnums=0, keep_unused=True)
+        self._spent: list[Params] = []
         self.accumulate = lean_jit(self._accumulate, out_shardings=(weights, whole), donate_argnums=0)
         self.update = lean_jit(self._apply, out_shardings=(weights, moments, whole), donate_argnums=(0, 1))
 
@@ -83,7 +85,7 @@ class TrainStep:
 
     def gradients(self, state: TrainState, microbatches: Iterable[Arrays | Batch]) -> tuple[Params, Loss]:
         """The summed loss and its gradient."""
-        summed, total = self._zeros(state.trainable), None
+        summed, total = self._cleared(self._spent.pop()) if self._spent else self._zeros(state.trainable), None
         for arrays in microbatches:
             placement = {name: sharding_of(self._mesh, ("batch",), array.shape) for name, array in arrays.items()}
             summed, loss = self.accumulate(summed, state.trainable, state.frozen, jax.device_put(arrays, placement))
@@ -95,6 +97,9 @@ class TrainStep:
         """Uses up the state's trainable weights and its optimizer state."""
         summed, loss = self.gradients(state, microbatches)
         trainable, optimizer, scalars = self.update(state.trainable, state.optimizer, summed, loss)
+        if jax.default_backend() == "cpu":
+            # Its memory would go back to the system, which is slow to hand it out again.
+            self._spent.append(summed)
         return TrainState(trainable, state.frozen, optimizer), scalars
 
     def _split(self, params: Params) -> tuple[Params, Params]:

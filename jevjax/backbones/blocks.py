@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from grounding_core.layers import Axes, Linear, weight
+from grounding_core.layers import Axes, Linear, squeezed, weight
 from jevjax.backbones.config import TextConfig
 
 Hidden = Float[Array, "batch length width"]
@@ -28,9 +28,9 @@ class RMSNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         stored = weight(self, "weight", nn.initializers.constant(1 - self.offset), x.shape[-1:])
-        wide = x.astype(jnp.float32)
+        wide = squeezed(x).astype(jnp.float32)
         normed = wide * jax.lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + self.epsilon)
-        return (normed * (self.offset + stored.astype(jnp.float32))).astype(x.dtype)
+        return (normed * (self.offset + stored.astype(jnp.float32))).astype(x.dtype).reshape(x.shape)
 
 
 def norm(config: TextConfig, name: str) -> RMSNorm:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from grounding_core.layers import MASKED, contract
+from grounding_core.layers import MASKED, contract, squeezed
 
 Queries = Float[Array, "batch queries heads width"]
 Keys = Float[Array, "batch keys key_heads width"]
@@ -101,7 +101,8 @@ def _backward(size: int, saved: tuple, gradients: tuple[Array, Array]) -> tuple[
     """Each block's weights are made again from the saved denominators."""
     queries, keys, values, ranges, attended, log_sums = saved
     d_attended, d_log_sums = gradients
-    baselines = (d_attended.astype(jnp.float32) * attended).sum(-1, keepdims=True) - d_log_sums
+    baselines = (squeezed(d_attended).astype(jnp.float32) * squeezed(attended)).sum(-1).reshape(log_sums.shape)
+    baselines -= d_log_sums
 
     def add_block(summed: Keys, added: Array, index: Array) -> Keys:
         added += _key_block(summed, index, size)

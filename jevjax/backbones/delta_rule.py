@@ -45,10 +45,12 @@ def _chunked(
     queries: Tokens, keys: Tokens, values: Tokens, log_decay: Gates, beta: Gates, starts: Array, initial: State
 ) -> tuple[Tokens, State]:
     dtype, shape = values.dtype, values.shape
-    to_value_heads = partial(jnp.repeat, repeats=values.shape[2] // keys.shape[2], axis=2)
+    to_value_heads = partial(jnp.repeat, repeats=values.shape[2] // keys.shape[2], axis=1)
 
-    def chunks(x: Array) -> Float[Array, "chunks batch heads chunk ..."]:
-        return jnp.moveaxis(x.reshape(len(x), -1, CHUNK, *x.shape[2:]), (1, 3), (0, 2))
+    def chunks(x: Array) -> Float[Array, "chunks batch*heads chunk ..."]:
+        """One axis for rows and heads, for the reason that `layers.squeezed` gives."""
+        moved = jnp.moveaxis(x.reshape(len(x), -1, CHUNK, *x.shape[2:]), (1, 3), (0, 2))
+        return moved.reshape(len(moved), -1, *moved.shape[3:])
 
     queries, keys, values, beta = map(chunks, (queries, keys, values, beta))
     causal = jnp.tri(CHUNK, dtype=bool)
@@ -59,16 +61,18 @@ def _chunked(
     overlaps = to_value_heads(contract("...id,...jd->...ij", keys, keys, jnp.float32)) * fading * beta[..., None]
     writes = _unit_lower_inverse(overlaps) * beta[..., None, :]
 
-    def step(state: State, chunk: tuple[Array, ...]) -> tuple[State, Array]:
+    first = initial.reshape(-1, *initial.shape[2:])
+
+    def step(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, Array]:
         queries, keys, keys_across, values, reads, writes, decay, start = chunk
-        state = jnp.where(start[:, None, None, None], initial, state)
+        state = jnp.where(start[:, None, None], first, state)
         since_start, until_end = jnp.exp(decay)[..., None], jnp.exp(decay[..., -1:] - decay)[..., None]
-        recalled = since_start * contract("bhck,bhkv->bhcv", keys, state, jnp.float32)
-        written = contract("bhij,bhjv->bhiv", writes, values - recalled, jnp.float32)
-        output = since_start * contract("bhck,bhkv->bhcv", queries, state, jnp.float32)
-        output += contract("bhij,bhjv->bhiv", reads, written, jnp.float32)
-        added = contract("bhkc,bhcv->bhkv", keys_across, until_end * written, jnp.float32)
-        return since_start[:, :, -1:] * state + added, output.astype(dtype)
+        recalled = since_start * contract("hck,hkv->hcv", keys, state, jnp.float32)
+        written = contract("hij,hjv->hiv", writes, values - recalled, jnp.float32)
+        output = since_start * contract("hck,hkv->hcv", queries, state, jnp.float32)
+        output += contract("hij,hjv->hiv", reads, written, jnp.float32)
+        added = contract("hkc,hcv->hkv", keys_across, until_end * written, jnp.float32)
+        return since_start[:, -1:] * state + added, output.astype(dtype)
 
     inputs = (
         *map(to_value_heads, (queries, keys, keys.mT)),
@@ -76,10 +80,11 @@ def _chunked(
         reads.astype(dtype),
         writes.astype(dtype),
         decay,
-        starts.T,
+        starts.T.repeat(shape[2], axis=1),
     )
-    state, outputs = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), initial, inputs)
-    return jnp.moveaxis(outputs, (0, 2), (1, 3)).reshape(shape), state
+    state, outputs = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, inputs)
+    outputs = outputs.reshape(len(outputs), shape[0], shape[2], CHUNK, -1)
+    return jnp.moveaxis(outputs, (0, 2), (1, 3)).reshape(shape), state.reshape(initial.shape)
 
 
 _product = partial(contract, "...ij,...jk->...ik")

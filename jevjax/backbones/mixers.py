@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from grounding_core.layers import contract, weight
+from grounding_core.layers import contract, squeezed, weight
 from jevjax.backbones.attention import Earlier, causal_attention
 from jevjax.backbones.blocks import Hidden, RMSNorm, norm, projection, spread
 from jevjax.backbones.blockwise import Keys, Ranges
@@ -94,8 +94,9 @@ class GatedDeltaNet(nn.Module):
 
 
 def _unit_length(x: Float[Array, "*batch width"], scale: float) -> Float[Array, "*batch width"]:
-    wide = x.astype(jnp.float32)
-    return (wide * (scale * jax.lax.rsqrt(jnp.square(wide).sum(-1, keepdims=True) + 1e-6))).astype(x.dtype)
+    wide = squeezed(x).astype(jnp.float32)
+    scales = scale * jax.lax.rsqrt(jnp.square(wide).sum(-1, keepdims=True) + 1e-6)
+    return (wide * scales).astype(x.dtype).reshape(x.shape)
 
 
 def _last_inputs(recent: Array, inputs: Hidden, lengths: Int[Array, " batch"]) -> Array:
