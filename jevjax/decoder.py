@@ -12,6 +12,8 @@ from grounding_core.records import Span
 
 PerCell = Float[Array, "*batch cells"]
 Mask = Bool[Array, "*batch cells"]
+CLEARLY_OUTSIDE = -3.0
+"""A gain: the odds are a twentieth of the threshold's."""
 
 
 class Run(NamedTuple):
@@ -58,6 +60,11 @@ def top_runs(gains: PerCell, mask: Mask, count: int) -> Run:
         return free & ((places < run.first[..., None]) | (places > run.last[..., None])), run
 
     return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), jax.lax.scan(take, mask, length=count)[1])
+
+
+def occurrences(gains: PerCell, mask: Mask, count: int) -> Run:
+    """`top_runs` that cross no cell which is clearly outside. The best run of all may bridge two occurrences."""
+    return top_runs(gains, mask & (gains > CLEARLY_OUTSIDE), count)
 
 
 def repair(raw: Span, gains: Float[np.ndarray, " cells"], bounds: Float[np.ndarray, "cells 2"]) -> Span:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from grounding_core.padding import bucket, pad_to
 from grounding_core.records import Question, ScoredSpan, Span
 from grounding_core.showing.finding import Finding, Showable
-from jevjax.decoder import Run, cell_gains, repair, top_runs
+from jevjax.decoder import Run, cell_gains, occurrences, repair, top_runs
 from jevjax.timeline import Timeline
 
 PerCandidate = Float[np.ndarray, " candidates"]
@@ -51,7 +51,7 @@ class Grounding(Result):
     found: bool
     """Whether any cell passes the threshold. If none does, `interval` is the one that comes nearest."""
     spans: tuple[ScoredSpan, ...] = field(repr=False)
-    """`interval`, and then up to `top_k` − 1 more that do not overlap, each with its summed gain."""
+    """Up to `top_k` that do not overlap, by their summed gain. With `top_k` > 1, none crosses a clear gap."""
     threshold: float = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -103,9 +103,9 @@ def _decode(
     threshold: float,
     smooth: int,
     top_k: int,
-) -> tuple[Array, Array, Run]:
+) -> tuple[Array, Array, Run, Run]:
     gains = cell_gains(logits, mask, threshold, smooth)
-    return jax.nn.sigmoid(logits), gains, top_runs(gains, mask, top_k)
+    return jax.nn.sigmoid(logits), gains, top_runs(gains, mask, 1), occurrences(gains, mask, top_k)
 
 
 def grounding_results(
@@ -121,29 +121,34 @@ def grounding_results(
     bounds, cells = timeline.bounds, len(timeline.bounds)
     shape = bucket(len(questions), 16), bucket(cells, 1024)
     padded, mask = pad_to(np.stack(logits), *shape), pad_to(np.ones((len(questions), cells), bool), *shape)
-    probabilities, gains, runs = jax.device_get(_decode(padded, mask, threshold, smooth, min(top_k, shape[1])))
+    probabilities, gains, best, separate = jax.device_get(
+        _decode(padded, mask, threshold, smooth, min(top_k, shape[1]))
+    )
 
-    def result(index: int) -> Grounding:
-        firsts, lasts, scores = (column[index].tolist() for column in runs)
-        raw = [(float(bounds[first, 0]), float(bounds[last, 1])) for first, last in zip(firsts, lasts, strict=True)]
+    def scored_spans(runs: Run, index: int) -> list[ScoredSpan]:
         spans: list[ScoredSpan] = []
-        for interval, score in zip(raw, scores, strict=True):
+        for first, last, score in zip(*(column[index].tolist() for column in runs), strict=True):
             if spans and score <= 0:
                 break
-            start, end = repair(interval, gains[index, :cells], bounds)
+            start, end = repair((float(bounds[first, 0]), float(bounds[last, 1])), gains[index, :cells], bounds)
             # Only a span of under a second, once it is widened, can run into a better one.
             if all(end <= better.start or better.end <= start for better in spans):
                 spans.append(ScoredSpan(start, end, score))
+        return spans
+
+    def result(index: int) -> Grounding:
+        (whole,), first, last = scored_spans(best, index), best.first[index, 0], best.last[index, 0]
+        spans = scored_spans(separate, index) if top_k > 1 and whole.score > 0 else [whole]
         return Grounding(
             id=questions[index].id,
             query=questions[index].query,
-            confidence=float(probabilities[index, firsts[0] : lasts[0] + 1].mean()),
+            confidence=float(probabilities[index, first : last + 1].mean()),
             probabilities=probabilities[index, :cells],
             logits=logits[index],
             timeline=timeline,
-            interval=(spans[0].start, spans[0].end),
-            raw_interval=raw[0],
-            found=scores[0] > 0,
+            interval=(whole.start, whole.end),
+            raw_interval=(float(bounds[first, 0]), float(bounds[last, 1])),
+            found=whole.score > 0,
             spans=tuple(spans),
             threshold=threshold,
         )

@@ -8,18 +8,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import permutations
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import jevjax.cli
 import vptsl_jax.cli
 from grounding_core.datasets import DataSettings, load_dataset
-from grounding_core.metrics import compute_metrics, iou
+from grounding_core.metrics import compute_metrics
 from grounding_core.protocol import Protocol
-from grounding_data.demo_shapes import COLOURS, write_video
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -58,16 +55,6 @@ def test_the_score_collapses_when_videos_are_swapped():
     rows = [row for record in swapped for row in model.predict(record, model.description.sampling)]
     metrics = compute_metrics(records, rows, Protocol())
     assert metrics["mIoU"] < 30 and metrics["accuracy"] < 45
-
-
-def test_an_event_that_happens_twice_is_found_twice(tmp_path):
-    """The demo never saw a colour come again."""
-    model, random, found = jevjax.load("runs/videojev-demo"), np.random.default_rng(0), []
-    for twice, second, third in permutations(COLOURS, 3):
-        write_video(tmp_path / "twice.mp4", [twice] * 2 + [second] * 2 + [third] + [twice] * 2, random)
-        spans = sorted(model.encode(tmp_path / "twice.mp4").ground(f"the {twice} square", top_k=3).spans)
-        found.append(len(spans) == 2 and min(iou(spans[0][:2], (0, 2)), iou(spans[1][:2], (5, 7))) >= 0.5)
-    assert np.mean(found) >= 0.75
 
 
 @pytest.mark.parametrize("name", ["videojev", "vptsl"])

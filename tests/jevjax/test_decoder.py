@@ -57,3 +57,10 @@ def test_an_event_that_happens_twice():
 def test_an_event_that_never_happens():
     result = decoded([-5, -1, -3], top_k=4)
     assert not result.found and result.spans == ((2, 4, -1),)
+
+
+def test_several_spans_part_at_a_clear_gap_and_not_at_a_dip():
+    logits, timeline = np.array([9, -2, 9, -8, 9, 9, -9.0]), Timeline(np.arange(14) / 2 + 0.25, 7.0, 2.0, (32, 32))
+    (one,), (several,) = (grounding_results([Question("0", "q")], [logits], timeline, 0.25, 1, k) for k in (1, 3))
+    assert one.interval == several.interval == one.spans[0][:2] == (0, 6)
+    assert [span[:2] for span in several.spans] == [(4, 6), (0, 3)]
