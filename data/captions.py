@@ -30,12 +30,13 @@ class Captioned(Row):
 def read_captions(folder: Path) -> dict[Path, list[str]]:
     """Each clip's captions that differ in their words. A clip is named by the end of its path, suffix or not."""
     files = sorted(path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
+    videos = {clip: clip.relative_to(folder) for clip in filter(is_video, files)}
     by_name: dict[str, list[Path]] = {}
-    for clip in filter(is_video, files):
-        for parts in (clip.relative_to(folder).parts, clip.relative_to(folder).with_suffix("").parts):
+    for clip, relative in videos.items():
+        for parts in (relative.parts, relative.with_suffix("").parts):
             for start in range(len(parts)):
                 by_name.setdefault("/".join(parts[start:]), []).append(clip)
-    by_name |= {clip.relative_to(folder).as_posix(): [clip] for clip in filter(is_video, files)}
+    by_name |= {relative.as_posix(): [clip] for clip, relative in videos.items()}
     named = _named_captions(folder, files)
     found = {name: by_name.get(name.replace("\\", "/").removeprefix("./"), []) for name, _ in named}
     if faults := [f"{name} names {len(clips) or 'no'} clips" for name, clips in found.items() if len(clips) != 1]:
@@ -43,7 +44,7 @@ def read_captions(folder: Path) -> dict[Path, list[str]]:
     captions: dict[Path, dict[str, str]] = {}
     for name, caption in named:
         captions.setdefault(found[name][0], {}).setdefault(unpunctuated(caption), caption)
-    if bare := [clip for clip in filter(is_video, files) if clip not in captions]:
+    if bare := [clip for clip in videos if clip not in captions]:
         logger.warning("Left out %d clips that have no caption, such as %s", len(bare), bare[0])
     return {clip: list(captions[clip].values()) for clip in sorted(captions)}
 

@@ -79,6 +79,10 @@ def iou(predicted: Span, labelled: Span) -> float:
     return overlap / (max(predicted[1], labelled[1]) - min(predicted[0], labelled[0])) if overlap > 0 else 0.0
 
 
+def best_iou(predicted: Span, labelled: Iterable[Span]) -> float:
+    return max(iou(predicted, span) for span in labelled)
+
+
 def iop(predicted: Span, labelled: Span) -> float:
     """The share of the prediction that lies in the label. As in NExT-GQA, an instant is all inside or all outside."""
     overlap, length = _overlap(predicted, labelled), predicted[1] - predicted[0]
@@ -116,7 +120,7 @@ def _question_scores(question: Question, prediction: Prediction, protocol: Proto
         scores["accuracy"] = prediction.answer_index == question.answer_index
     if not (question.spans and prediction.interval):
         return scores
-    scores["mIoU"] = best = max(iou(prediction.interval, span) for span in question.spans)
+    scores["mIoU"] = best = best_iou(prediction.interval, question.spans)
     scores |= {f"R1@{threshold}": best >= threshold for threshold in IOU_THRESHOLDS}
     if question.options:
         scores["mIoP"] = inside = max(iop(prediction.interval, span) for span in question.spans)

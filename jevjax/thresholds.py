@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from grounding_core.errors import InputError
-from grounding_core.metrics import iou
+from grounding_core.metrics import best_iou
 from grounding_core.records import Record
 from grounding_core.workers import Copyable, predict_all
 
@@ -21,7 +21,7 @@ def pick_threshold(model: Copyable, records: Sequence[Record], usual: float) -> 
     rows = [row for row in predict_all(model, records, "validation") if "sweep" in row]
     if not rows:
         raise InputError("the validation split has no grounding questions to pick a threshold on")
-    overlaps = [[max(iou(span, label) for label in labels[row["id"]]) for span in row["sweep"]] for row in rows]
+    overlaps = [[best_iou(span, labels[row["id"]]) for span in row["sweep"]] for row in rows]
     scores = dict(zip(THRESHOLDS, 100 * np.mean(overlaps, axis=0), strict=True))
     best = max(scores, key=lambda threshold: (scores[threshold], -abs(threshold - usual)))
     _log.info(

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from grounding_core.folders import write_text
-from grounding_core.metrics import iou
+from grounding_core.metrics import best_iou
 from grounding_core.predictions import Prediction, match_predictions
 from grounding_core.records import Question, Record
 from grounding_core.showing.finding import Finding, clock, clock_span
@@ -60,10 +60,9 @@ def write_evaluation(
 def _cases(records: Sequence[Record], rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The IoU's histogram, and the worst cases of each task. Of equally bad ones, the more confident come first."""
     asked = [(record.key, question) for record in records for question in record.questions]
-    confidence = {str(row["id"]): row.get("confidence", 0) for row in rows}
     matched = match_predictions([question for _, question in asked], rows)
     cases = [_case(key, question, prediction) for (key, question), prediction in zip(asked, matched, strict=True)]
-    cases.sort(key=lambda case: (case["score"], -confidence[case["question"].id]))
+    cases.sort(key=lambda case: (case["score"], -(case["prediction"].confidence or 0)))
     spans = [case for case in cases if not case["question"].options]
     counts = [0] * _BINS
     for case in spans:
@@ -80,5 +79,5 @@ def _case(video: str, question: Question, prediction: Prediction) -> dict[str, A
         score = float(prediction.answer_index == question.answer_index)
     else:
         assert prediction.interval is not None
-        score = max(iou(prediction.interval, span) for span in question.spans)
+        score = best_iou(prediction.interval, question.spans)
     return {"video": video, "question": question, "prediction": prediction, "score": score}
