@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import orbax.checkpoint as ocp
+import tensorstore
 from flax.traverse_util import flatten_dict
 from jax.sharding import NamedSharding, PartitionSpec
 from orbax.checkpoint import checkpoint_managers
@@ -21,12 +22,13 @@ from grounding_core.folders import SAVED
 from grounding_core.hub import origin
 from grounding_core.layers import Params
 from grounding_core.lora import LORA, merged
-from grounding_core.paths import absolute
+from grounding_core.paths import absolute, is_remote
 from grounding_core.training.step import TrainState
 
 # Orbax warns of these whenever a checkpoint is read as it should be.
 _ROUTINE = ("CheckpointManagerOptions.read_only=True", "Given directory is read only", "Metadata file does not exist")
 logging.getLogger("absl").addFilter(lambda record: not str(record.msg).startswith(_ROUTINE))
+_DAMAGED = "its files are missing or damaged"
 
 
 class Validation(NamedTuple):
@@ -144,7 +146,7 @@ def restore_tree(path: Path, target: Params) -> Params:
     """Plain weights with the types and shardings of `target`: a LoRA run's adapters are merged in."""
     with _reading(path) as checkpointer:
         if (stored := checkpointer.metadata(absolute(path)).item_metadata) is None:
-            raise ValueError("its files are missing or damaged")
+            raise ValueError(_DAMAGED)
         # Left to Orbax, a wrong shape fails in the middle of many reads, and each of them prints a traceback.
         shapes = {name: leaf.shape for name, leaf in flatten_dict(stored.tree, sep=".").items()}
         for name, leaf in flatten_dict(target, sep=".").items():
@@ -157,9 +159,24 @@ def restore_tree(path: Path, target: Params) -> Params:
         return merged(checkpointer.restore(absolute(path), {**target, LORA: adapters}))
 
 
+def _require_whole(path: Path) -> None:
+    """At a cut file Orbax abandons its other reads, and each of them prints a traceback at some later time."""
+    try:
+        base = {"driver": "file", "path": f"{absolute(path)}/"}
+        store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+        last_bytes = [store.read(key, byte_range=slice(-1, None)) for key in store.list().result()]
+        whole = all(read.result().value for read in last_bytes)  # What lay in a missing file reads as empty.
+    except ValueError as error:
+        raise ValueError(_DAMAGED) from error
+    if not whole:
+        raise ValueError(_DAMAGED)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
     try:
+        if not is_remote(path):  # A bucket shows no file until it is complete.
+            _require_whole(path)
         with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
             yield checkpointer
     except Exception as error:  # Orbax raises plain `Exception` for damaged files.
