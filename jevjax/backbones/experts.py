@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from grounding_core.layers import weight
 from jevjax.backbones.blocks import GatedMLP, Hidden, projection
 from jevjax.backbones.config import TextConfig
+from jevjax.backbones.grouped import grouped_product
 from jevjax.backbones.per_device import mesh_axes, per_device
 
 Chosen = Int[Array, "*tokens chosen"]
@@ -72,15 +73,7 @@ def apply_experts(
     """Σ share · expert(x) over those of a token's chosen experts that are among these."""
     experts = jnp.where((chosen >= 0) & (chosen < len(down)), chosen, len(down)).ravel()
     order, sizes = jnp.argsort(experts), jnp.bincount(experts, length=len(down) + 1)[:-1]
-    # The rows of other devices' experts come last. What a grouped product leaves there is not defined.
-    ours = (jnp.arange(len(order)) < sizes.sum())[:, None]
-    precision = jax.lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
-
-    def grouped(rows: Array, weights: Array) -> Array:
-        return jnp.where(
-            ours, jax.lax.ragged_dot(jnp.where(ours, rows, 0), weights.swapaxes(1, 2), sizes, precision), 0
-        )
-
-    gate, up = jnp.split(grouped(x[order // chosen.shape[-1]], gate_up), 2, axis=-1)
-    results = grouped(jax.nn.silu(gate) * up, down)[jnp.argsort(order)]
+    # The rows of other devices' experts come last, and stay zero.
+    gate, up = jnp.split(grouped_product(x[order // chosen.shape[-1]], gate_up, sizes), 2, axis=-1)
+    results = grouped_product(jax.nn.silu(gate) * up, down, sizes)[jnp.argsort(order)]
     return (results.reshape(*chosen.shape, -1) * shares[..., None]).sum(1).astype(x.dtype)

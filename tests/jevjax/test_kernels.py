@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jevjax.backbones import attention
+from jevjax.backbones import attention, grouped
 from jevjax.backbones.blockwise import attend_blockwise, merge
 from jevjax.backbones.delta_rule import delta_rule
 from jevjax.backbones.experts import apply_experts
@@ -115,3 +115,11 @@ def test_experts_drop_no_token_even_if_all_choose_alike():
 
     inputs = normal((20, 6), (20, 2), (4, 10, 6), (4, 6, 5))
     assert_same_with_gradients(lambda x, *rest: apply_experts(x, chosen, *rest), every_expert, *inputs)
+
+
+@pytest.mark.parametrize("product", [grouped._tiled, grouped._ragged])
+@pytest.mark.parametrize("sizes", [(0, 37, 0, 3), (8, 16, 1, 9), (0, 0, 0, 0)])
+def test_each_row_meets_its_groups_matrix(product, sizes):
+    groups = np.eye(5, 4)[np.repeat(range(5), [*sizes, 40 - sum(sizes)])]
+    fast, slow = partial(product, sizes=jnp.array(sizes)), partial(jnp.einsum, "rg,ri,goi->ro", groups)
+    assert_same_with_gradients(fast, slow, *normal((40, 6), (4, 5, 6)))
