@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> None:
     from grounding_core.showing.terminal import results_table
 
     recipes = {**jevjax.recipes.RECIPES, **vptsl_jax.recipes.RECIPES}
-    with user_facing("train.py"):
+    with user_facing("train.py", recipes.values()):
         if arguments and not arguments[0].startswith("--out"):
             train_command("python train.py", recipes, arguments)
             return

@@ -2,12 +2,12 @@
 
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.memory import peak_bytes
 from grounding_core.datasets import DataSettings, load_dataset
 
 QUESTIONS_PER_VIDEO = 10
@@ -38,7 +38,7 @@ def main(sizes: list[int]) -> None:
         for lines in sizes:
             path = write_labels(Path(folder), lines)
             built, cached = seconds_to_load(path), seconds_to_load(path)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            peak = peak_bytes() / 1e6
             print(f"{lines:>9,} lines: built in {built:.1f} s, from the cache in {cached:.1f} s, peak {peak:,.0f} MB")
 
 

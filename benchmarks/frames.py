@@ -1,8 +1,6 @@
 """Both sides of the `frames` row. Run by itself, it measures the memory that sampling an hour takes."""
 
 import multiprocessing
-import resource
-import sys
 import tempfile
 from functools import partial
 from itertools import takewhile
@@ -12,6 +10,7 @@ import av
 import numpy as np
 
 from benchmarks.measuring import Setting, Work
+from benchmarks.memory import peak_bytes
 from grounding_core.media.video import probe_video, read_frames
 
 FPS = 2
@@ -77,9 +76,9 @@ def decoded(setting: Setting) -> Work:
 
 def megabytes_to_sample(path: Path) -> float:
     """How far sampling raises this process's peak memory."""
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     sample(path, (224, 384))
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / (1e6 if sys.platform == "darwin" else 1e3)
+    return (peak_bytes() - before) / 1e6
 
 
 def main() -> None:

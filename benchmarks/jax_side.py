@@ -9,12 +9,13 @@ from flax.traverse_util import flatten_dict
 
 from benchmarks.measuring import Work, random_tensor
 from grounding_core.layers import Params
+from grounding_core.loss import Loss
 from grounding_core.padding import Arrays
 from grounding_core.settings import TrainingSettings
 from grounding_core.sharding import local_mesh, place
 from grounding_core.training.optimizer import make_optimizer
 from grounding_core.training.step import TrainStep
-from grounding_core.training.task import Loss, Stage
+from grounding_core.training.task import Stage
 from grounding_core.weights import NameTable, StoredTensor, load_weights
 
 

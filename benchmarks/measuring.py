@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import resource
 import sys
 import time
 import timeit
@@ -14,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks.memory import peak_bytes
 
 
 class Setting(NamedTuple):
@@ -76,7 +77,7 @@ def measure(side: str, setting: Setting, sizes: dict[str, int]) -> Measured:
 
 def _peak_bytes(device: str, uses_jax: bool) -> int:
     if device == "cpu":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return peak_bytes()
     if uses_jax:
         return sys.modules["jax"].local_devices()[0].memory_stats()["peak_bytes_in_use"]
     return sys.modules["torch"].cuda.max_memory_allocated()

@@ -12,8 +12,9 @@ from grounding_core.padding import stack_padded
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
 from jevjax.backbones.names import tensor_names
 from jevjax.costs import language_flops, video_flops
+from jevjax.examples import example_arrays, packed_row
 from jevjax.model import VideoJev, VideoJevConfig, parameter_shapes
-from jevjax.objective import Objective, example_arrays, packed_row
+from jevjax.objective import Objective
 from jevjax.prompt import Prompt
 from jevjax.reader import Reader
 from jevjax.watching import see_frames

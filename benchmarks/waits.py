@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.frames import write_video
+from benchmarks.memory import peak_bytes
 from benchmarks.published import qwen_4b
 
 
@@ -27,7 +28,7 @@ def command(name: str, *arguments: object, **environment: str) -> str:
         text = output.read()
     if status:
         sys.exit(text)
-    print(f"{name}: {time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
+    print(f"{name}: {time.perf_counter() - began:.2f} s, {peak_bytes(usage) / 1e9:.2f} GB", flush=True)
     return text
 
 

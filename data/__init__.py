@@ -1,6 +1,6 @@
 """The datasets, one file each. TFDS is imported only when one is built."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from grounding_core.datasets import Dataset, DataSettings, Media
@@ -28,8 +28,8 @@ def load(
     from .inspection import with_subtitles_beside
     from .prepare import prepare
 
-    if media == "video and subtitles":
-        labels = {split: list(map(with_subtitles_beside, records)) for split, records in labels.items()}
+    if media != "video":
+        labels = {split: with_subtitles_beside(records) for split, records in labels.items()}
     return prepare(settings, source, labels, media)
 
 
@@ -39,7 +39,9 @@ def fetch(settings: DataSettings, splits: Sequence[str] | None) -> None:
         source.read(None, splits)
 
 
-def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[list[Record], Protocol]:
+def read_labels(
+    labels: str, split: str | None, data_dir: Path | None, predicted: Collection[str]
+) -> tuple[list[Record], Protocol]:
     """See `grounding_core.datasets.read_labels`."""
     if source := find_source(labels):
         split = split or source.protocol.split or list(source.splits)[-1]
@@ -47,9 +49,7 @@ def read_labels(labels: str, split: str | None, data_dir: Path | None) -> tuple[
     path = _own_file(labels)
     if source := recognise(path):
         return source.read_labels(path), source.protocol
-    if split:
-        return jsonl.read_splits(path, [split], None, hold_out=split == "validation")[split], Protocol()
-    return jsonl.read_labels(path), Protocol()
+    return jsonl.read_scored(path, split, predicted) if split else jsonl.read_labels(path), Protocol()
 
 
 def protocol_of(data: str) -> Protocol:

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from grounding_core.cache import cache_folder
 from grounding_core.errors import InputError
-from grounding_core.records import Record
+from grounding_core.records import PATH_FIELDS, Record
 
 from .source import Source
 
@@ -26,7 +26,7 @@ logging.getLogger("absl").addFilter(lambda log: log.levelno >= logging.ERROR or 
 
 
 def records_digest(records: Iterable[Record], *, paths: bool) -> str:
-    exclude = None if paths else {"video_path", "subtitles_path", "features_path"}
+    exclude = None if paths else set(PATH_FIELDS)
     digest = hashlib.sha256()
     for record in records:
         try:
@@ -45,8 +45,8 @@ class _LocalInfo(tfds.core.DatasetInfo):
 class RecordBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """TFDS reuses whatever it has prepared, so `identity` must change with everything that the records come from."""
 
-    VERSION = tfds.core.Version("1.0.0")
-    """Raise it when a media reader's results change."""
+    VERSION = tfds.core.Version("2.0.0")
+    """Raise it when a media reader's results or the metadata's fields change."""
 
     def __init__(self, name: str, identity: str, source: Source | None) -> None:
         self.name = re.sub(r"\W", "_", name)

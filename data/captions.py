@@ -7,7 +7,7 @@ from pathlib import Path
 import pydantic
 
 from grounding_core.errors import InputError
-from grounding_core.media.subtitles import is_video
+from grounding_core.media.names import is_video
 from grounding_core.media.text import read_text
 from grounding_core.recutting import unpunctuated
 

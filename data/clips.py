@@ -91,12 +91,13 @@ def _generate(clips: Sequence[Path], pools: Mapping[str, Captions], folder: Path
     for number, (split, captions) in enumerate(reversed(list(pools.items()))):
         random = np.random.default_rng(number)
         count = max(TRAINING_VIDEOS, len(captions)) if split == "train" else max(HELD_OUT_VIDEOS, len(captions) // 4)
-        for index, order in zip(range(count), _arrangements(list(captions), taken, random), strict=False):
+        among = list(captions)
+        for index, order in zip(range(count), _arrangements(among, taken, random), strict=False):
             video = f"videos/{split}-{index}.mp4"
             join_parts(map(parts.__getitem__, order), folder / video)
             lines[split] += [
                 {"id": f"{split}-{index}-{place}", "video_path": video, **line}
-                for place, line in enumerate(_questions(order, captions, seconds, random))
+                for place, line in enumerate(_questions(order, among, captions, seconds, random))
             ]
     lines["shuffled"] = _with_other_queries(lines["test"])
     for split, content in lines.items():
@@ -116,7 +117,11 @@ def _arrangements(
 
 
 def _questions(
-    order: Sequence[Path], captions: Captions, seconds: Mapping[Path, int], random: np.random.Generator
+    order: Sequence[Path],
+    clips: Sequence[Path],
+    captions: Captions,
+    seconds: Mapping[Path, int],
+    random: np.random.Generator,
 ) -> Iterator[Line]:
     """When each clip comes, and choices between a caption of one of them and those of clips that do not."""
     spans = pairwise(accumulate((seconds[clip] for clip in order), initial=0))
@@ -125,7 +130,6 @@ def _questions(
         query = _any(captions[clip], random)
         yield {"query": query, "spans": [span for span, fitting in shown if unpunctuated(query) in fitting]}
 
-    clips = list(captions)
     for clip in _shuffled(order, random)[:_CHOICES]:
         right, drawn = _any(captions[clip], random), random.choice(len(clips), min(len(clips), 16), replace=False)
         others = (_any(captions[clips[index]], random) for index in drawn)

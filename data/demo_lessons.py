@@ -70,5 +70,6 @@ SOURCE = Source(
     splits={split: (f"{split}.jsonl",) for split in LESSONS},
     read_labels=jsonl.read_labels,
     fetch=generate,
+    generated=True,
     protocol=Protocol(split="test"),
 )

@@ -75,5 +75,6 @@ SOURCE = Source(
     splits={split: (f"{split}.jsonl",) for split in VIDEOS},
     read_labels=jsonl.read_labels,
     fetch=generate,
+    generated=True,
     protocol=Protocol(split="test"),
 )

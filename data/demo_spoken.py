@@ -72,5 +72,6 @@ SOURCE = Source(
     splits={split: (f"{split}.jsonl",) for split in VIDEOS},
     read_labels=read_labels,
     fetch=generate,
+    generated=True,
     protocol=Protocol(split="test", moment_map=True),
 )

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from grounding_core.folders import drafting
+
 logger = logging.getLogger(__name__)
 
 ARCHIVE_URL = "https://github.com/{repository}/archive/HEAD.zip"
@@ -34,10 +36,8 @@ class GitHub:
             raise OSError(f"{url}: {error}") from error
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in contents.items():
-            # An interrupted run must not leave half a file under the real name.
-            partial = folder / f"{name}.partial"
-            partial.write_bytes(content)
-            partial.replace(folder / name)
+            with drafting(folder / name) as draft:
+                draft.write_bytes(content)
 
     def _member(self, archive: zipfile.ZipFile, name: str) -> str:
         matches = [member for member in archive.namelist() if member.endswith(f"/{self.parent}{name}")]

@@ -1,15 +1,17 @@
 """Opens the files that a model will need, so that their faults show before it loads."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from grounding_core.datasets import Media
 from grounding_core.errors import InputError
 from grounding_core.media.features import read_features
-from grounding_core.media.subtitles import SUBTITLE_SUFFIXES, read_subtitles, subtitles_inside
+from grounding_core.media.names import subtitles_beside
+from grounding_core.media.subtitles import read_subtitles, subtitles_inside
 from grounding_core.media.video import probe_video
-from grounding_core.paths import exists, file_digest, locate
+from grounding_core.paths import file_digest, locate
 from grounding_core.records import Record
 
 
@@ -22,12 +24,12 @@ class Inspected:
     feature_width: int | None = None
 
 
-def with_subtitles_beside(record: Record) -> Record:
-    """As asking finds them, but not under other languages' names, for which each video would search its folder."""
-    if record.cues or record.subtitles_path or not record.video_path:
-        return record
-    beside = (str(locate(record.video_path).with_suffix(suffix)) for suffix in SUBTITLE_SUFFIXES)
-    return dataclasses.replace(record, subtitles_path=next(filter(exists, beside), None))
+def with_subtitles_beside(records: Sequence[Record]) -> list[Record]:
+    """For the videos that name none, as asking finds them."""
+    bare = {x.key: locate(x.video_path) for x in records if x.video_path and not (x.cues or x.subtitles_path)}
+    beside = subtitles_beside(bare.values())
+    found = {key: str(beside[video]) for key, video in bare.items() if beside[video]}
+    return [dataclasses.replace(x, subtitles_path=found[x.key]) if x.key in found else x for x in records]
 
 
 def needed_files(record: Record, media: Media) -> list[Path]:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from grounding_core.datasets import ALL_LINES
@@ -48,6 +48,19 @@ def read_splits(
     return {split: splits[split] for split in choose_splits(str(path), splits, wanted)}
 
 
+def read_scored(path: Path, split: str, predicted: Collection[str]) -> list[Record]:
+    """The ids that were `predicted` tell whether the file was a split by itself, or had videos held out."""
+
+    def fit(records: list[Record]) -> bool:
+        return {question.id for record in records for question in record.questions} == set(predicted)
+
+    named = read_records(path)
+    if list(named) == [None] and fit(named[None]):
+        return named[None]
+    records = read_splits(path, [split], None, hold_out=True)[split]
+    return records if split != "train" or fit(records) else read_splits(path, [split], None, hold_out=False)[split]
+
+
 def _merged(groups: Iterable[list[Record]]) -> list[Record]:
     records: dict[str, Record] = {}
     for group in groups:
@@ -60,10 +73,13 @@ def _merged(groups: Iterable[list[Record]]) -> list[Record]:
 
 def _held_out(records: list[Record]) -> dict[str, list[Record]]:
     """The tenth of the videos whose keys hash lowest: neither the lines' order nor the file's place matters."""
+    video_of = {
+        record.subtitles_path: record.video_path for record in records if record.subtitles_path and record.video_path
+    }
 
     def file_of(record: Record) -> str:
         # Keys that share a file stay together, or validation would see a training video.
-        return record.video_path or record.subtitles_path or record.key
+        return record.video_path or video_of.get(record.subtitles_path or "") or record.subtitles_path or record.key
 
     ranked = sorted(records, key=lambda record: hashlib.sha256(f"{HOLD_OUT_SEED} {record.key}".encode()).digest())
     files = list(dict.fromkeys(map(file_of, ranked)))

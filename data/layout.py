@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
-from grounding_core.media.subtitles import SUBTITLE_SUFFIXES, VIDEO_SUFFIXES
+from grounding_core.media.names import SUBTITLE_SUFFIXES, VIDEO_SUFFIXES
 from grounding_core.paths import files_under, locate
 from grounding_core.records import Record
 

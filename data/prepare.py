@@ -46,8 +46,10 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
     for split, items in inspected.items():
         builders[split].write([item.record for item in items], _summary(items))
     stored = {split: builder.read() for split, builder in builders.items()}
+    summaries = [summary for _, summary in stored.values()]
     if media == "video and subtitles":
-        _count_silent(settings.data, [record for records, _ in stored.values() for record in records])
+        _report_silent(settings.data, [key for x in summaries for key in x["silent"]], sum(map(len, present.values())))
+    _report_late(settings.data, [key for x in summaries for key in x["late"]], present, media)
     left_out = {split: _count(labels[split]) - _count(present.get(split, [])) for split in labels}
     for split, count in left_out.items():
         if count:
@@ -61,14 +63,30 @@ def prepare(settings: DataSettings, source: Source | None, labels: Splits, media
     )
 
 
-def _count_silent(name: str, records: Sequence[Record]) -> None:
-    silent = [record.key for record in records if not record.cues]
-    if len(silent) == len(records):
+def _report_silent(name: str, silent: Sequence[str], videos: int) -> None:
+    if len(silent) == videos:
         raise InputError(
             f"{name}: no video has a subtitles_path, or subtitles beside or inside it, for this model to read"
         )
     if silent:
-        logger.warning("%d of %d videos have no subtitles, such as %s", len(silent), len(records), silent[0])
+        logger.warning("%d of %d videos have no subtitles, such as %s", len(silent), videos, silent[0])
+
+
+def _report_late(name: str, late: Sequence[str], splits: Splits, media: Media) -> None:
+    """Where most labels lie past the end, they are in milliseconds or frames, and would teach nothing."""
+    labelled = sum(bool(x.spans) for records in splits.values() for record in records for x in record.questions)
+    if late:
+        end = "subtitles end" if media == "subtitles" else "video ends"
+        fault = f"{name}: {len(late)} of {labelled} questions have a span that starts after the {end}, as in {late[0]}"
+        if 2 * len(late) > labelled:
+            raise InputError(f"{fault}. Times are in seconds")
+        logger.warning(fault)
+
+
+def _late(record: Record) -> list[str]:
+    """The video's key, for each such question."""
+    end = record.video.duration if record.video else max(cue.end for cue in record.cues)
+    return [record.key for question in record.questions if any(start > end for start, _ in question.spans)]
 
 
 def _without_missing(labels: Splits, media: Media) -> tuple[Splits, list[str]]:
@@ -109,10 +127,15 @@ def _inspect_all(splits: Splits, media: Media) -> tuple[dict[str, list[Inspected
 
 
 def _summary(items: Sequence[Inspected]) -> dict[str, object]:
-    """What is kept beside a split: a digest that ignores where and when files were written, and a video a width."""
+    """What is kept beside a split. Its digest ignores where and when files were written."""
     labels = records_digest((item.record for item in items), paths=False)
     widths = {item.feature_width: item.record.features_path or item.record.key for item in items}
-    return {"content": _digest([labels, *(item.content for item in items)]), "widths": list(widths.items())}
+    return {
+        "content": _digest([labels, *(item.content for item in items)]),
+        "widths": list(widths.items()),
+        "silent": [item.record.key for item in items if not item.record.cues],
+        "late": [key for item in items for key in _late(item.record)],
+    }
 
 
 def _common_width(examples: Iterable[tuple[int | None, str]]) -> int | None:

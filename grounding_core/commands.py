@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from grounding_core.settings import Recipe
 from grounding_core.showing.terminal import results_table
 
 _STYLE = (tyro.conf.FlagCreatePairsOff,)
+_LESS_MEMORY = "Try a shorter context or window. In training, try --lora.rank 16, and see with --plan what fits."
 
 
 class Command(Protocol):
@@ -54,13 +55,13 @@ class Score:
 
 
 @contextmanager
-def user_facing(program: str) -> Iterator[None]:
+def user_facing(program: str, recipes: Iterable[Recipe] = ()) -> Iterator[None]:
     """Progress goes to standard error, compiled code is kept for next time, and a mistake ends in one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # An ASCII terminal must not lose an answer over one accent.
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = _BarFriendlyHandler()
-    for package in ("grounding_core", "grounding_data", "jevjax", "vptsl_jax"):
+    for package in {"grounding_core", "grounding_data", *(x.__module__.partition(".")[0] for x in recipes)}:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)
@@ -81,6 +82,10 @@ def user_facing(program: str) -> Iterator[None]:
         sys.exit(141)
     except (InputError, OSError) as error:
         sys.exit(f"{program}: {error}")
+    except (RuntimeError, ValueError) as error:  # JAX raises either.
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        sys.exit(f"{program}: {str(error).splitlines()[0]} {_LESS_MEMORY}")
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -103,7 +108,7 @@ def dispatch(
 ) -> None:
     """Runs `program COMMAND …`, where `train` is one more command."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    with user_facing(program):
+    with user_facing(program, recipes.values()):
         if name == "train":
             train_command(f"{program} train", recipes, rest)
         elif name in commands:

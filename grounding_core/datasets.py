@@ -1,7 +1,7 @@
 """The one door to the dataset builders, which are asked for by name."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -64,13 +64,16 @@ def fetch_dataset(settings: DataSettings, splits: Sequence[str] | None) -> None:
     _builders().fetch(settings, splits)
 
 
-def read_labels(labels: str, split: str | None = None, data_dir: Path | None = None) -> tuple[list[Record], Protocol]:
+def read_labels(
+    labels: str, split: str | None = None, data_dir: Path | None = None, predicted: Collection[str] = ()
+) -> tuple[list[Record], Protocol]:
     """Labels alone, with no media, and how they are scored.
 
     `labels` is a dataset's name (by default its reported split), a JSONL (by default all its lines), or a benchmark's
-    label file, which is one split already and is recognised by its fields. A JSONL's `validation` may be held out.
+    label file, which is one split already and is recognised by its fields. A JSONL's `validation` may be held out,
+    as the ids that were `predicted` show.
     """
-    return _builders().read_labels(labels, split, data_dir)
+    return _builders().read_labels(labels, split, data_dir, predicted)
 
 
 def dataset_protocol(data: str) -> Protocol:

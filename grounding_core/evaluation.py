@@ -19,7 +19,6 @@ from grounding_core.records import Record
 from grounding_core.settings import Evaluation
 from grounding_core.sharing import shared_claim, shared_dataset
 from grounding_core.showing.pages import write_evaluation
-from grounding_core.training.task import Predictor
 from grounding_core.workers import Copyable, Row, predict_each
 
 _log = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ def _split_metrics(dataset: Dataset, split: str, rows: Sequence[Row]) -> Row:
 
 
 def run_evaluation(
-    settings: Evaluation, media: Media, applied: Mapping[str, Any], load: Callable[[Path], Copyable | Predictor]
+    settings: Evaluation, media: Media, applied: Mapping[str, Any], load: Callable[[Path], Copyable]
 ) -> dict[str, Row]:
     """Evaluates one split, with the model's `applied` settings on record.
 
@@ -101,18 +100,20 @@ def _read_journal(path: Path) -> list[list[Row]]:
 
 
 def _extend_journal(path: Path, finished: list[list[Row]], more: Iterable[list[Row]]) -> None:
-    """The file is written anew every few seconds, as a bucket's files cannot be appended to."""
+    """The file is written anew now and then, as a bucket's files cannot be appended to."""
 
     def write() -> float:
+        """When the next write is due: the longer this one took, the later, so that all cost a twentieth at most."""
+        began = time.monotonic()
         if finished and is_first_host():
             write_text(path, (json.dumps(rows) + "\n" for rows in finished))
-        return time.monotonic()
+        return began + max(_JOURNAL_SECONDS, 20 * (time.monotonic() - began))
 
-    written_at = time.monotonic()
+    due = time.monotonic() + _JOURNAL_SECONDS
     try:
         for rows in more:
             finished.append(rows)
-            if time.monotonic() - written_at >= _JOURNAL_SECONDS:
-                written_at = write()
+            if time.monotonic() >= due:
+                due = write()
     finally:
         write()

@@ -10,7 +10,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from grounding_core.errors import InputError
-from grounding_core.hub import read_json
 from grounding_core.paths import is_remote, locate, staged
 
 FORMAT_VERSION = 1
@@ -38,6 +37,19 @@ def drafting(path: Path) -> Iterator[Path]:
 def write_text(path: Path, pieces: Iterable[str]) -> None:
     with drafting(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(pieces)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of the JSON objects that describe a model or a run."""
+    try:
+        content = json.loads(locate(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: not JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: not a JSON object")
+    return content
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Finding a model's files, on disk, in a bucket or on the Hugging Face hub. Its Python files are never run."""
 
-import json
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from filelock import FileLock
 
 from grounding_core.cache import cache_folder, files_fingerprint
 from grounding_core.errors import InputError
+from grounding_core.folders import read_json
 from grounding_core.paths import copy_file, files_under, is_remote, locate
 
 _log = logging.getLogger(__name__)
@@ -87,16 +87,3 @@ def origin(folder: Path) -> Path:
     """The bucket's folder that `model_folder` copied to this one, or else this one."""
     folder = locate(folder)
     return locate((folder / _ORIGIN).read_bytes().decode()) if (folder / _ORIGIN).exists() else folder
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """One of the JSON objects that describe a model or a run."""
-    try:
-        content = json.loads(locate(path).read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from error
-    except ValueError as error:
-        raise InputError(f"{path}: not JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: not a JSON object")
-    return content

@@ -15,13 +15,12 @@ from grounding_core.media.text import read_text
 from grounding_core.paths import joined, locate, resolved
 from grounding_core.question_line import QuestionLine
 from grounding_core.questions import bare_options, question_faults
-from grounding_core.records import Question, Record
+from grounding_core.records import PATH_FIELDS, Question, Record
 from grounding_core.validation import field_faults
 
 MAX_FAULTS = 1000
 """A file with more is of another kind altogether, and reading on would only bury the first ones."""
 
-_PATH_FIELDS = ("video_path", "subtitles_path", "features_path")
 _QUESTION_FIELDS = ("query", "spans", "options", "answer_index")
 Report = Callable[[int, str], None]
 
@@ -95,7 +94,7 @@ class _Videos:
         if line.video_key:
             self.named.add(key)
         known = self.fields[key]
-        for field in _PATH_FIELDS:
+        for field in PATH_FIELDS:
             if (given := getattr(line, field)) and known.setdefault(field, self.absolute(given)) != self.absolute(
                 given
             ):
@@ -109,7 +108,7 @@ class _Videos:
         owners = {item: key for key in sorted(self.named) for item in self.fields[key].items()}
         proper = {}
         for key in self.fields.keys() - self.named:
-            keys = {owners.get(item) for item in self.fields[key].items() if item[0] in _PATH_FIELDS}
+            keys = {owners.get(item) for item in self.fields[key].items() if item[0] in PATH_FIELDS}
             if len(keys) == 1 and (owner := keys.pop()):
                 proper[key] = owner
         return proper

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 Span = tuple[float, float]
 TaskName = Literal["grounding", "choice"]
+PATH_FIELDS = ("video_path", "subtitles_path", "features_path")
 
 
 class ScoredSpan(NamedTuple):

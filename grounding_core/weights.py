@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Shaped
 
 from grounding_core.errors import InputError
-from grounding_core.hub import read_json
+from grounding_core.folders import read_json
 from grounding_core.layers import Params
 
 NameTable = Callable[[str], Shaped[np.ndarray, "*layers"]]
@@ -114,8 +114,13 @@ def load_weights(
     def load(leaf: jax.ShapeDtypeStruct, stack: np.ndarray) -> jax.Array:
         def read_shard(index: tuple[slice, ...] | None) -> np.ndarray:
             assert index is not None
-            parts = [tensors[name].read()[index[stack.ndim :]] for name in stack.flat]
-            return np.stack(parts, dtype=dtype, casting="unsafe").reshape(stack.shape + parts[0].shape)
+            shard = None
+            for layer, name in np.ndenumerate(stack):
+                # Copied at once, as a slice keeps its whole tensor in memory.
+                part = tensors[name].read()[index[stack.ndim :]]
+                shard = np.empty(stack.shape + part.shape, dtype or part.dtype) if shard is None else shard
+                shard[layer] = part
+            return np.asarray(shard)
 
         return jax.make_array_from_callback(leaf.shape, leaf.sharding, read_shard).block_until_ready()
 

@@ -27,16 +27,11 @@ class Copyable(NamedTuple):
     predictor: Callable[[Params], Predictor]
 
 
-def predict_each(
-    model: Copyable | Predictor, records: Sequence[Record], name: str, start: int = 0
-) -> Iterator[list[Row]]:
+def predict_each(model: Copyable, records: Sequence[Record], name: str, start: int = 0) -> Iterator[list[Row]]:
     """Each record's rows from `start` on, in order and on every host."""
     idle: SimpleQueue[Predictor] = SimpleQueue()
-    if isinstance(model, Copyable):
-        for copy in local_copies(model.params, devices_per_copy(model.params)):
-            idle.put(model.predictor(copy))
-    else:
-        idle.put(model)
+    for copy in local_copies(model.params, devices_per_copy(model.params)):
+        idle.put(model.predictor(copy))
     copies, hosts = idle.qsize(), jax.process_count()
     del model
 
@@ -61,5 +56,5 @@ def predict_each(
             yield from (shares[place % hosts][place // hosts] for place in range(len(indices)))
 
 
-def predict_all(model: Copyable | Predictor, records: Sequence[Record], name: str) -> list[Row]:
+def predict_all(model: Copyable, records: Sequence[Record], name: str) -> list[Row]:
     return [row for rows in predict_each(model, records, name) for row in rows]

@@ -95,9 +95,10 @@ class Ask(Asking, Watching):
             from grounding_core.sharding import compute_dtype
             from jevjax.saved import read_header
 
-            if self.subtitles:
-                raise InputError(f"{self.video}: keeps the subtitles that it was encoded with; leave out --subtitles")
             header = read_header(self.video)
+            if self.subtitles or (self.frames_only and header.cues):
+                flag = "--subtitles" if self.subtitles else "--frames-only"
+                raise InputError(f"{self.video}: keeps the subtitles that it was encoded with; leave out {flag}")
             header.require_settings(self.video, compute_dtype(self.dtype), **settings)
             self.check_outputs(tasks, header.source)
         else:

@@ -11,8 +11,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from grounding_core.configs import parse_config, read_tokenizer
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind, write_json, write_text
-from grounding_core.hub import read_json
+from grounding_core.folders import folder_kind, read_json, write_json, write_text
 from grounding_core.records import Cue, VideoInfo
 from jevjax.backbones.smolvlm import SmolVLMConfig
 from jevjax.markers import QWEN, SMOLVLM, Markers
@@ -119,15 +118,18 @@ class Description:
     def _frame_rules(self) -> FrameRules:
         backbone = self.config.backbone_config
         if self.markers is SMOLVLM:
-            return FrameRules(backbone.token_side, 0, backbone.text_config.max_position_embeddings)
+            return FrameRules(backbone.token_side, 0, self.most_tokens)
         processor = parse_config(_VideoProcessor, self._processor.get("video_processor", {}), self.folder)
         return FrameRules(backbone.token_side, processor.size.shortest_edge)
 
+    @property
+    def most_tokens(self) -> int:
+        return self.config.backbone_config.text_config.max_position_embeddings
+
     def require_length(self, tokens: int) -> None:
-        limit = self.config.backbone_config.text_config.max_position_embeddings
-        if tokens > limit:
+        if tokens > self.most_tokens:
             raise InputError(
-                f"the video and its question make {tokens:,} tokens, and the model takes {limit:,}: "
+                f"the video and its question make {tokens:,} tokens, and the model takes {self.most_tokens:,}: "
                 "lower --context or --max-frames, or shorten the question"
             )
 

@@ -86,9 +86,8 @@ class EncodedVideo:
 
     def _logits(self, questions: Sequence[Question], joint: bool) -> list[PerCandidate]:
         model, video = self._model, self._prompt
-        groups = model.description.prompter.groups(
-            questions, self.timeline, video, self.sampling.context if joint else 0
-        )
+        context = min(self.sampling.context, model.description.most_tokens)
+        groups = model.description.prompter.groups(questions, self.timeline, video, context if joint else 0)
         prompts = [Prompt.join(group) for group in groups]
         model.description.require_length(len(video) + max(map(len, prompts)))
         logits = self._reader.logits(

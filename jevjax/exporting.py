@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from grounding_core.folders import new_folder, require_empty, write_json, write_text
-from grounding_core.hub import model_folder, read_json
+from grounding_core.folders import new_folder, read_json, require_empty, write_json, write_text
+from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.paths import file_digest
 from grounding_core.sharding import mesh_of, place

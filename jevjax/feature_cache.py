@@ -3,7 +3,8 @@
 import hashlib
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 
 import numpy as np
 import psutil
@@ -26,8 +27,8 @@ class FeatureCache:
     def __init__(self, module: VideoJev) -> None:
         self._module, self._lock = module, threading.Lock()
         self._video_locks = [threading.Lock() for _ in range(256)]
-        self._videos: dict[tuple, list[Features]] = {}
-        self._pairs: dict[tuple, Features] = {}
+        self._videos: dict[tuple, list[Future[Features]]] = {}
+        self._pairs: dict[tuple, Future[Features]] = {}
         self._room = _MEMORY_SHARE * psutil.virtual_memory().available
 
     def watch(self, vision: Params, path: str, timeline: Timeline) -> Iterator[Features]:
@@ -36,29 +37,44 @@ class FeatureCache:
         # Threads that want the same video wait for the first.
         with self._video_locks[hash(key) % len(self._video_locks)]:
             if (pairs := self._videos.get(key)) is None:
-                names, new = self._see_new_pairs(vision, path, timeline)
-                pairs = [new[name] if name in new else self._pairs[name] for name in names]
-                with self._lock:
-                    if (size := sum(features.nbytes for features in new.values())) <= self._room:
-                        self._pairs.update(new)
-                        self._videos[key], self._room = pairs, self._room - size
-        yield np.concatenate(pairs)
+                pairs = self._see(vision, path, timeline)
+        yield np.concatenate([pair.result() for pair in pairs])
 
-    def _see_new_pairs(
-        self, vision: Params, path: str, timeline: Timeline
-    ) -> tuple[list[tuple], dict[tuple, Features]]:
-        """The names of all the video's pairs, and the features of those that are not kept yet."""
-        names: list[tuple] = []
-        unseen: dict[tuple, None] = {}
+    def _see(self, vision: Params, path: str, timeline: Timeline) -> list[Future[Features]]:
+        """Encodes the pairs that are neither kept nor in another thread's hands."""
+        pairs: list[Future[Features]] = []
+        own: dict[tuple, Future[Features]] = {}
 
         def new_frames() -> Iterator[np.ndarray]:
             frames = read_frames(path, timeline.pair_times.ravel(), timeline.size)
             for pair in zip(frames, frames, strict=True):
-                names.append(name := (timeline.size, hashlib.sha256(np.stack(pair).data).digest()))
-                if name not in self._pairs and name not in unseen:
-                    unseen[name] = None
+                name = timeline.size, hashlib.sha256(np.stack(pair).data).digest()
+                new: Future[Features] = Future()
+                with self._lock:
+                    pairs.append(self._pairs.setdefault(name, new))
+                if pairs[-1] is new:
+                    own[name] = new
                     yield from pair
 
-        parts = see_frames(self._module, vision, new_frames(), timeline)
-        seen = [pair for part in parts for pair in part.reshape(-1, math.prod(timeline.grid), part.shape[-1]).copy()]
-        return names, dict(zip(unseen, seen, strict=True))
+        size = math.inf
+        try:
+            parts = see_frames(self._module, vision, new_frames(), timeline)
+            seen = [x for part in parts for x in part.reshape(-1, math.prod(timeline.grid), part.shape[-1]).copy()]
+            size = sum(features.nbytes for features in seen)
+        except BaseException as error:
+            for future in own.values():
+                future.set_exception(error)
+            raise
+        finally:
+            self._keep_or_forget((path, timeline.size), pairs, own, size)
+        for future, features in zip(own.values(), seen, strict=True):
+            future.set_result(features)
+        return pairs
+
+    def _keep_or_forget(self, video: tuple, pairs: list[Future[Features]], new: Iterable[tuple], size: float) -> None:
+        with self._lock:
+            if size <= self._room:
+                self._videos[video], self._room = pairs, self._room - size
+            else:
+                for name in new:
+                    del self._pairs[name]

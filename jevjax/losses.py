@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from grounding_core.layers import cross_entropy, masked_mean
-from grounding_core.training.task import Loss
+from grounding_core.loss import Loss
 
 PerCandidate = Float[Array, "*questions candidates"]
 Mask = Bool[Array, "*questions candidates"]

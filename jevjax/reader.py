@@ -73,7 +73,10 @@ class Reader:
     def snapshot(self) -> Memory:
         """On the host, without the spare capacity."""
         with self._lock:
-            return jax.device_get(self._compiled.resize(self._memory, int(self._memory.length)))
+            # Cut on the host, as the device may have no room for a second copy.
+            memory = jax.device_get(self._memory)
+            keys, values = (x[:, :, : int(memory.length)].copy() for x in (memory.keys, memory.values))
+            return memory._replace(keys=keys, values=values)
 
     def _read_video(self, prompt: Prompt, features: Iterator[Features], progress: Callable[[int], object]) -> None:
         """`features` is drawn on only as far as each row needs, so the video streams through."""
@@ -83,7 +86,7 @@ class Reader:
             wanted = prompt.is_visual[cut].sum()
             while sum(map(len, waiting)) < wanted:
                 waiting.append(next(features))
-            taken, *waiting = np.split(np.concatenate(waiting), [wanted])
+            taken, *waiting = np.split(np.concatenate(waiting) if waiting[1:] else waiting[0], [wanted])
             self._memory = self._append(self._memory, self._read([prompt[cut]], taken, self._memory)[1])
             progress(cut.stop - cut.start)
             if self._primed:

@@ -34,7 +34,8 @@ def lettered(question: Question) -> Question:
 
 def cues_for(video: str | Path, subtitles: Subtitles | None, sampling: Sampling) -> tuple[Cue, ...]:
     """The subtitles that were given, or else the video's own, if the model reads any."""
-    from grounding_core.media.subtitles import find_subtitles, read_subtitles, subtitles_inside
+    from grounding_core.media.names import find_subtitles
+    from grounding_core.media.subtitles import read_subtitles, subtitles_inside
 
     if isinstance(subtitles, str | Path):
         return read_subtitles(subtitles)

@@ -58,9 +58,12 @@ class Grounding(Result):
         return super().to_json() | {"bounds": self.timeline.bounds.tolist()}
 
     def finding(self) -> Finding:
+        (start, end, _), centres = self.spans[0], self.timeline.centres
+        # The first span is shown, which is only a part of an interval that bridges a gap.
+        shown = self.probabilities[(start <= centres) & (centres <= end)]
         return Finding(
             query=self.query,
-            confidence=self.confidence,
+            confidence=float(shown.mean()) if (start, end) != self.interval and shown.size else self.confidence,
             spans=[(span.start, span.end) for span in self.spans],
             found=self.found,
             cells=np.column_stack([self.timeline.bounds, self.probabilities]).tolist(),

@@ -20,13 +20,14 @@ from jevjax.api import Model
 from jevjax.checkpoint import read_weights
 from jevjax.demo import demo_backbone
 from jevjax.description import Description
+from jevjax.examples import example_arrays, longest_row, packed_row
 from jevjax.feature_cache import FeatureCache
 from jevjax.model import VideoJev, init_videojev, parameter_shapes
-from jevjax.objective import Objective, example_arrays, longest_row, packed_row
+from jevjax.objective import Objective
 from jevjax.prompt import Prompt, whole_chunks
 from jevjax.recipes import DEMO_MODEL, VideoJevRecipe
 from jevjax.requests import lettered
-from jevjax.timeline import Timeline
+from jevjax.timeline import Timeline, longest_sequence
 
 _PAPER_WIDTH = 2560
 
@@ -45,7 +46,7 @@ class VideoJevTask:
             raise InputError(f"{recipe.model}: keeps the layers and the kind of readouts that it was trained with")
         if self._description.sampling.subtitles and not recipe.sampling.subtitles:
             raise InputError(f"{recipe.model}: reads subtitles, so add --sampling.subtitles")
-        context = min(recipe.sampling.context, text.max_position_embeddings)
+        context = min(recipe.sampling.context, self._description.most_tokens)
         self._recipe = dataclasses.replace(recipe, sampling=recipe.sampling.changed(context=context))
         self._module = VideoJev(self._config, compute_dtype(recipe.dtype), recipe.training.remat)
         self._features = FeatureCache(dataclasses.replace(self._module, remat=False))
@@ -122,7 +123,8 @@ class VideoJevTask:
 
     def longest_row(self, stage: Stage) -> RowShapes:
         width = self._config.backbone_config.text_config.hidden_size
-        return longest_row(self._recipe.sampling.context, width, self._module.dtype, self._config.primed_readouts)
+        tokens = min(longest_sequence(self._recipe.sampling), self._description.most_tokens)
+        return longest_row(tokens, width, self._module.dtype, self._config.primed_readouts)
 
     def predictor(self, params: Params) -> Predictor:
         model, sampling = Model(self._description, params, self._recipe.dtype), self._recipe.asking

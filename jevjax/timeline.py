@@ -72,6 +72,12 @@ class Timeline:
         return ((starts <= self.centres) & (self.centres <= ends)).any(axis=0)
 
 
+def longest_sequence(sampling: Sampling) -> int:
+    """Only the frames are held to the context, so the times and options of many frames pass a small one."""
+    text = _TEXT_A_PAIR * math.ceil(sampling.max_frames / 2) + _TEXT_A_QUESTION
+    return max(sampling.context, math.floor(_VIDEO_SHARE * sampling.context) + text)
+
+
 def frame_size(
     frames: int, height: float, width: float, sampling: Sampling, rules: FrameRules, reserved: int = 0
 ) -> tuple[int, int]:

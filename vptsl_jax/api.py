@@ -10,32 +10,29 @@ import numpy as np
 from jaxtyping import Float
 
 from grounding_core.cache import files_fingerprint
-from grounding_core.configs import parse_config, read_tokenizer
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind
-from grounding_core.hub import model_folder, read_json
+from grounding_core.hub import model_folder
 from grounding_core.layers import Params, lean_jit
+from grounding_core.loss import Batch
 from grounding_core.media.features import read_features
-from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
+from grounding_core.media.names import find_subtitles, is_video
+from grounding_core.media.subtitles import read_subtitles
 from grounding_core.padding import stack_padded
 from grounding_core.questions import check_question, check_top_k
 from grounding_core.records import Cue, Question, Record
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import compute_dtype, inference_mesh, place
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
-from grounding_core.training.task import Batch
 from grounding_core.workers import Copyable
 from vptsl_jax.answer import Answer, Pointing, make_answer
 from vptsl_jax.decoder import best_span, span_marginals, spread_spans
+from vptsl_jax.description import parameter_shapes, read_description, sentence_encoder
 from vptsl_jax.features import cached_features
 from vptsl_jax.i3d import FEATURE_WIDTH
 from vptsl_jax.inputs import VideoInputs
-from vptsl_jax.model import VPTSL, VPTSLConfig, init_vptsl
+from vptsl_jax.model import VPTSL, VPTSLConfig
 from vptsl_jax.passage import TextEncoder
-from vptsl_jax.sentences import SentenceEncoder
 
-RUN = "VPTSL run"
-SENTENCE_TOKENIZER = "sentence_tokenizer.json"
 File = str | Path
 Subtitles = File | Sequence[Cue]
 
@@ -150,25 +147,6 @@ class Model:
 def require_grounding(question: Question) -> None:
     if question.task != "grounding":
         raise InputError(f"question {question.id} has options, but VPTSL only finds spans")
-
-
-def sentence_encoder(config: VPTSLConfig, encode: TextEncoder, params: Params) -> SentenceEncoder | None:
-    if config.sentences and encode.for_sentences:
-        return SentenceEncoder(config.sentences, encode.for_sentences, params["sentences"])
-    return None
-
-
-def parameter_shapes(config: VPTSLConfig) -> Params:
-    return jax.eval_shape(partial(init_vptsl, config), jax.random.key(0))
-
-
-def read_description(run: Path) -> tuple[VPTSLConfig, TextEncoder]:
-    if folder_kind(run) != RUN:
-        raise InputError(f"{run}: not the folder of a VPTSL run")
-    path = run / "model" / "config.json"
-    config = parse_config(VPTSLConfig, read_json(path), path)
-    sentences = read_tokenizer(path.with_name(SENTENCE_TOKENIZER)) if config.sentences else None
-    return config, TextEncoder(read_tokenizer(path.with_name("tokenizer.json")), sentences)
 
 
 def load(run: File, *, dtype: DTypeName | None = None, i3d_weights: File | None = None) -> Model:

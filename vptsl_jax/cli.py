@@ -37,7 +37,8 @@ class Ask(Asking):
     """rgb_imagenet.pt, with which the features are computed from the video instead, once."""
 
     def run(self) -> None:
-        from grounding_core.media.subtitles import find_subtitles, is_video, read_subtitles
+        from grounding_core.media.names import find_subtitles, is_video
+        from grounding_core.media.subtitles import read_subtitles
 
         video = self.file if is_video(self.file) else None
         if self.subtitles and not video:
@@ -107,7 +108,8 @@ class Subtitles:
     """Print one JSON list."""
 
     def run(self) -> None:
-        from grounding_core.media.subtitles import find_subtitles, read_subtitles
+        from grounding_core.media.names import find_subtitles
+        from grounding_core.media.subtitles import read_subtitles
 
         cues = read_subtitles(find_subtitles(self.file))
         if self.json:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from grounding_core.layers import Linear
-from grounding_core.training.task import Batch
+from grounding_core.loss import Batch
 from vptsl_jax.dropout import Dropout
 
 PerCue = Float[Array, "batch cues width"]

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from grounding_core.layers import Linear, Params
-from grounding_core.training.task import Batch
+from grounding_core.loss import Batch
 from vptsl_jax.cue_head import WIDTH, CueHead, standardised
 from vptsl_jax.dropout import Dropout
 from vptsl_jax.encoders import EncoderConfig, init_encoder, make_encoder

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from grounding_core.layers import Params
-from grounding_core.training.task import Batch, Loss
+from grounding_core.loss import Batch, Loss
 from vptsl_jax.losses import highlight_loss, joint_span_loss, span_loss
 from vptsl_jax.model import VPTSL
 

@@ -15,8 +15,8 @@ from tokenizers import Tokenizer
 from grounding_core.cache import cache_folder, files_fingerprint
 from grounding_core.configs import parse_config
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind, new_folder, require_empty, write_config
-from grounding_core.hub import model_folder, read_json
+from grounding_core.folders import folder_kind, new_folder, read_json, require_empty, write_config
+from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.sharding import local_mesh, place
 from grounding_core.training.checkpoints import save_tree

@@ -64,7 +64,7 @@ class VPTSLRecipe(Recipe):
 
     def train(self) -> dict[str, dict[str, Any]]:
         from grounding_core.training.run import run_training
-        from vptsl_jax.api import RUN
+        from vptsl_jax.description import RUN
         from vptsl_jax.task import VPTSLTask
 
         return run_training(self, RUN, "subtitles", lambda dataset: VPTSLTask(self, dataset))

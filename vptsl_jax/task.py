@@ -14,7 +14,7 @@ import numpy as np
 from grounding_core.configs import read_tokenizer
 from grounding_core.datasets import Dataset
 from grounding_core.errors import InputError
-from grounding_core.folders import folder_kind, write_json
+from grounding_core.folders import folder_kind
 from grounding_core.hub import model_folder
 from grounding_core.layers import Params
 from grounding_core.media.features import read_features
@@ -24,7 +24,7 @@ from grounding_core.recutting import like_captions, merged_and_split
 from grounding_core.sharding import compute_dtype, shardings
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.task import Example, Predictor, RowShapes, Stage
-from vptsl_jax import api
+from vptsl_jax import api, description
 from vptsl_jax.demo import demo_encoder
 from vptsl_jax.i3d import FEATURE_WIDTH
 from vptsl_jax.inputs import VideoInputs
@@ -49,7 +49,7 @@ class VPTSLTask:
             folder = demo_encoder(dataset.splits.get("train", ()))
         else:
             folder = model_folder(recipe.model, config_only=recipe.plan)
-        self._continues = folder_kind(folder) == api.RUN
+        self._continues = folder_kind(folder) == description.RUN
         if self._continues:
             self._take_over(folder, dataset)
         else:
@@ -66,7 +66,7 @@ class VPTSLTask:
 
     def _take_over(self, run: Path, dataset: Dataset) -> None:
         recipe = self._recipe
-        self.config, self._encode = api.read_description(run)
+        self.config, self._encode = description.read_description(run)
         self._weights = best_checkpoint(run)
         if (
             not recipe.pretrained
@@ -133,7 +133,7 @@ class VPTSLTask:
         return [alone, whole] if recipe.epochs else [alone]
 
     def parameter_shapes(self) -> Params:
-        return api.parameter_shapes(self.config)
+        return description.parameter_shapes(self.config)
 
     def initial_parameters(self, target: Params) -> Params:
         if self._continues:
@@ -148,10 +148,7 @@ class VPTSLTask:
         return loaded | jax.jit(initialise, out_shardings=new)(jax.random.key(self._recipe.training.seed))
 
     def describe(self, folder: Path) -> None:
-        write_json(folder / "config.json", dataclasses.asdict(self.config))
-        self._encode.tokenizer.save(str(folder / "tokenizer.json"))
-        if self._encode.for_sentences:
-            self._encode.for_sentences.tokenizer.save(str(folder / api.SENTENCE_TOKENIZER))
+        description.write_description(folder, self.config, self._encode)
 
     def examples(self, record: Record) -> list[Example]:
         for question in record.questions:
@@ -168,7 +165,7 @@ class VPTSLTask:
         )
         features = read_features(Path(record.features_path)) if record.features_path and reads else None
         with self._lock:
-            self._sentences = self._sentences or api.sentence_encoder(self.config, self._encode, frozen)
+            self._sentences = self._sentences or description.sentence_encoder(self.config, self._encode, frozen)
         inputs = VideoInputs(
             self.config, self._encode, cues, features, self._sentences, tuple(q.query for q in record.questions)
         )

@@ -1,6 +1,5 @@
 """Reads subtitles, from their own file or from a track of the video, with each spoken word once."""
 
-import glob
 import logging
 from itertools import pairwise
 from pathlib import Path
@@ -14,46 +13,16 @@ from av.subtitles.subtitle import AssSubtitle
 from grounding_core.errors import InputError
 from grounding_core.media.container import open_video
 from grounding_core.media.cues import RawCue, tidy_cues
+from grounding_core.media.names import is_video
 from grounding_core.media.subtitle_formats import parse_subtitles
 from grounding_core.media.text import read_text
 from grounding_core.records import Cue
 
-__all__ = ["find_subtitles", "is_video", "read_subtitles", "subtitles_inside", "tidy_cues"]
+__all__ = ["read_subtitles", "subtitles_inside", "tidy_cues"]
 
 logger = logging.getLogger(__name__)
 
 MAX_MEGABYTES = 100
-SUBTITLE_SUFFIXES = (".srt", ".en.srt", ".vtt", ".en.vtt", ".ass", ".json")
-VIDEO_SUFFIXES = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".ts",
-    ".mts",
-    ".m2ts",
-    ".mpg",
-    ".flv",
-    ".wmv",
-    ".ogv",
-)
-
-
-def is_video(path: Path | str) -> bool:
-    return Path(path).suffix.lower() in VIDEO_SUFFIXES
-
-
-def find_subtitles(path: Path) -> Path:
-    """For a video, the subtitle file beside it, such as `NAME.srt` or `NAME.de.vtt`. Otherwise `path` itself."""
-    if not (is_video(path) and path.is_file()):
-        return path
-    in_other_languages = (f".[a-z][a-z]{region}.{kind}" for region in ("", "-*") for kind in ("srt", "vtt", "ass"))
-    patterns = (glob.escape(path.stem) + suffix for suffix in (*SUBTITLE_SUFFIXES, *in_other_languages))
-    if found := next((file for pattern in patterns for file in sorted(path.parent.glob(pattern))), None):
-        logger.info("Reading the subtitles in %s", found)
-    return found or path
 
 
 def read_subtitles(path: Path | str) -> tuple[Cue, ...]:

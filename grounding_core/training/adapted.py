@@ -10,10 +10,11 @@ import numpy as np
 from grounding_core.errors import InputError
 from grounding_core.layers import Params
 from grounding_core.lora import LORA, adapter_shapes, attached, initial_adapters, merged
+from grounding_core.loss import Batch, Loss
 from grounding_core.padding import Arrays
 from grounding_core.records import Record
 from grounding_core.settings import LoraSettings
-from grounding_core.training.task import Batch, Example, Loss, Predictor, RowShapes, Stage, Task
+from grounding_core.training.task import Example, Predictor, RowShapes, Stage, Task
 
 
 class AdaptedTask:

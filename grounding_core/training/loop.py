@@ -21,6 +21,7 @@ from grounding_core.datasets import Dataset
 from grounding_core.errors import InputError
 from grounding_core.hosts import is_first_host, on_each_host
 from grounding_core.layers import Params
+from grounding_core.loss import Batch
 from grounding_core.metrics import compute_metrics
 from grounding_core.padding import Arrays
 from grounding_core.settings import DTypeName, TrainingSettings
@@ -32,7 +33,7 @@ from grounding_core.training.pipeline import stream_steps
 from grounding_core.training.plan import Row, StagePlan, plan_stages
 from grounding_core.training.signals import deferred_sigterm
 from grounding_core.training.step import TrainState, TrainStep, microbatch_rows, training_target
-from grounding_core.training.task import Batch, Stage, Task
+from grounding_core.training.task import Stage, Task
 from grounding_core.workers import Copyable, predict_all
 
 _log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from grounding_core.hosts import on_each_host
+from grounding_core.loss import Batch
 from grounding_core.padding import Arrays, pad_to, stack_padded
 from grounding_core.sharding import sharding_of
 from grounding_core.training.plan import Row, StagePlan
-from grounding_core.training.task import Batch
 
 
 def stream_steps(

@@ -58,6 +58,10 @@ def run_training(
     if "train" not in dataset.splits:
         raise InputError(f"{settings.data}: has no train split, only {', '.join(dataset.splits)}")
     task = _adapted(make_task(dataset), settings)
+    tested = [split for split in dataset.splits if settings.test and split not in ("train", "validation")]
+    for split in ("validation", *tested):
+        for record in dataset.splits.get(split, ()):
+            task.examples(record)  # What the model would refuse at the end, it refuses now.
 
     config = dataclasses.asdict(settings) | {"out": out, "data_content": dataset.fingerprint}
     with shared_claim(out, kind, config, work=SAVED, free=_FREE, defaults=_defaults(settings)):
@@ -67,9 +71,7 @@ def run_training(
             best = Trainer(task, dataset, settings.training, mesh, checkpoints, curves, settings.dtype).fit()
             validated = checkpoints.predictions(checkpoints.best)
         predictions = {"validation": validated} if validated else {}
-        for split, records in dataset.splits.items():
-            if settings.test and split not in ("train", "validation"):
-                predictions[split] = predict_all(best, records, split)
+        predictions |= {split: predict_all(best, dataset.splits[split], split) for split in tested}
         predictions = predictions or {"train": predict_all(best, dataset.splits["train"], "train")}
         if settings.sample and "test" in dataset.splits:
             on_first_host(lambda: _leave_sample(dataset.splits["test"][0], out))

@@ -11,11 +11,12 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from grounding_core.layers import Params, lean_jit
+from grounding_core.loss import Batch, Loss
 from grounding_core.padding import Arrays
 from grounding_core.settings import DTypeName
 from grounding_core.sharding import narrowed, place, shard_count, sharded_activations, sharding_of, shardings
 from grounding_core.training.costs import count_flops
-from grounding_core.training.task import Batch, Loss, RowShapes, Stage, Task
+from grounding_core.training.task import RowShapes, Stage, Task
 
 Scalars = dict[str, Float[Array, ""]]
 

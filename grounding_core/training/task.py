@@ -7,29 +7,15 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from grounding_core.layers import Params
+from grounding_core.loss import Batch, Loss
 from grounding_core.padding import Arrays
 from grounding_core.records import Record
 
-Batch = Mapping[str, Array]
 RowShapes = Mapping[str, np.ndarray | jax.ShapeDtypeStruct]
 Predictor = Callable[[Record], list[dict[str, Any]]]
 """Gives a row of `predictions.jsonl` for each of a record's questions."""
-
-
-class Loss(NamedTuple):
-    """Sums over questions and their count, so that accumulation and sharding give the same mean."""
-
-    total: Float[Array, ""]
-    count: Float[Array, ""]  # type: ignore[assignment]  # It hides `tuple.count`.
-    parts: dict[str, Float[Array, ""]]
-    """The unweighted terms, for the curves."""
-    tokens: Int[Array, ""] | int = 0
-    """Without padding, for the logged speed."""
-    loop_flops: Float[Array, ""] | float = 0.0
-    """The step's FLOPs in loops whose length depends on the data. All others are counted from its shapes."""
 
 
 class Packing(NamedTuple):

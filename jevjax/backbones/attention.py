@@ -64,7 +64,9 @@ def _causal(queries: Queries, keys: Keys, values: Keys, ranges: Ranges, *cached:
         return merge(own, attend(queries, earlier.keys, earlier.values, jnp.where(ranges[..., 1:], earlier.range, 0)))
 
     if queries.shape[1] == keys.shape[1]:
-        if jax.default_backend() == "tpu" and earlier is None and keys.shape[1] % 128 == 0:
+        # Splash cannot be told to keep float32's precision.
+        on_tpu = jax.default_backend() == "tpu" and queries.dtype == jnp.bfloat16
+        if on_tpu and earlier is None and keys.shape[1] % 128 == 0:
             from jevjax.backbones.splash import splash_attention
 
             return (splash_attention(queries, keys, values, ranges),)

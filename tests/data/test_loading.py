@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -182,3 +183,30 @@ def test_two_processes_build_at_once_without_tensorflow_or_cloud_storage(tmp_pat
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) for _ in range(2)]
     outputs = [process.communicate()[0].decode() for process in processes]
     assert outputs == [f"{load(command[-1]).fingerprint} 50\n"] * 2
+
+
+def test_times_past_the_end_are_counted_and_refused_if_most_are(tmp_path):
+    write_subtitles(tmp_path / "0.srt", "lesson")
+    late = line(0, spans=[[1200, 2400]])
+    with pytest.raises(InputError, match=r"2 of 3 questions have a span that starts after the subtitles end.*seconds"):
+        load(write(tmp_path / "milliseconds.jsonl", [line(0), late, late]))
+    with mock.patch("grounding_data.prepare.logger") as logger:
+        assert len(load(write(tmp_path / "slip.jsonl", [line(0), line(0), late])).splits["train"][0].questions) == 3
+    assert "1 of 3 questions" in logger.warning.call_args.args[0]
+
+
+@pytest.mark.parametrize("media", ["subtitles", "video and subtitles"])
+@pytest.mark.parametrize("name", ["a.srt", "a.SRT", "a.de.srt"])
+def test_subtitles_are_found_beside_their_video(tmp_path, media, name):
+    write_video(tmp_path / "a.mp4")
+    write_subtitles(tmp_path / name, "beside")
+    path = write(tmp_path / "data.jsonl", [line("a", subtitles_path=None, video_path="a.mp4")])
+    assert load(path, media).splits["train"][0].cues[0].text == "beside"
+
+
+def test_a_lesson_is_held_out_whole_also_where_only_some_lines_name_its_video(tmp_path):
+    lessons(tmp_path, 20)
+    lines = [line(number, video_path=video) for number in range(20) for video in (None, f"{number}.mp4")]
+    splits = load(write(tmp_path / "mixed.jsonl", lines), hold_out=True).splits
+    train, validation = ({record.subtitles_path for record in splits[name]} for name in ("train", "validation"))
+    assert (len(train), len(validation)) == (18, 2)

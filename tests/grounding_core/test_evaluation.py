@@ -3,6 +3,7 @@ from unittest import mock
 import pytest
 
 from grounding_core.errors import InputError
+from grounding_core.workers import Copyable
 from tests.grounding_core import toy
 
 
@@ -15,11 +16,14 @@ def test_an_interrupted_evaluation_goes_on_where_it_stopped(finished, tmp_path):
             raise KeyboardInterrupt
         return predict(record)
 
+    def load(_):
+        return Copyable({}, lambda _: interrupted_once)
+
     with pytest.raises(KeyboardInterrupt):
-        toy.evaluate(finished, tmp_path, lambda _: interrupted_once, split="test")
+        toy.evaluate(finished, tmp_path, load, split="test")
     with pytest.raises(InputError, match="split was test and is now validation"):
         toy.evaluate(finished, tmp_path, split="validation")
-    metrics = toy.evaluate(finished, tmp_path, lambda _: interrupted_once, split="test")
+    metrics = toy.evaluate(finished, tmp_path, load, split="test")
     assert asked == [f"test{video}" for video in (0, 1, 2, 3, *range(3, 91))]
     assert toy.predictions(tmp_path) == toy.predictions(finished.out)[4:]
     assert toy.evaluate(finished, tmp_path, lambda _: pytest.fail("nothing is left"), split="test") == metrics

@@ -6,6 +6,7 @@ import pytest
 
 from grounding_core.errors import InputError
 from grounding_core.scoring import score_files
+from grounding_data.jsonl import read_labels, read_splits
 from tests.data.files import write
 from tests.shared import shared
 
@@ -94,3 +95,13 @@ def test_scoring_loads_neither_tfds_nor_jax(tmp_path):
     predictions = write(tmp_path / "p.jsonl", [{"id": "v_0", "interval": [0, 1]}])
     labels = write(tmp_path / "charades.txt", "v 0 1##a person sits.")
     subprocess.run([sys.executable, "-c", SCORE_LIGHTLY, predictions, labels], check=True)
+
+
+@pytest.mark.parametrize(("split", "count"), [("train", 18), ("train", 20), ("validation", 2), ("validation", 20)])
+def test_a_file_without_splits_is_scored_as_it_was_predicted(tmp_path, split, count):
+    lines = [{"id": str(number), "video_key": str(number), "query": "?", "spans": [0, 4]} for number in range(20)]
+    labels = write(tmp_path / "labels.jsonl", lines)
+    records = read_splits(labels, [split], None, hold_out=True)[split] if count < 20 else read_labels(labels)
+    rows = [{"id": record.key, "interval": [0, 2], "split": split} for record in records]
+    metrics = score_files(write(tmp_path / "predictions.jsonl", rows), str(labels), split=split)
+    assert (metrics["n"], metrics["mIoU"]) == (count, 50)

@@ -15,6 +15,7 @@ from filelock import FileLock
 from tensorboardX.proto.event_pb2 import Event
 
 from grounding_core.chips import Chip
+from grounding_core.commands import user_facing
 from grounding_core.errors import InputError
 from grounding_core.settings import LoraSettings, MeshSettings, TrainingSettings
 from grounding_core.training import loop
@@ -153,3 +154,8 @@ def test_output_survives_an_ascii_locale():
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | ascii_only)
     assert output == b"caf\\xe9\n"
+
+
+def test_running_out_of_device_memory_ends_in_one_line():
+    with pytest.raises(SystemExit, match=r"^x: RESOURCE_EXHAUSTED.*--plan what fits.$"), user_facing("x"):
+        jax.jit(lambda: jax.numpy.ones((2**28, 2**28)))().block_until_ready()

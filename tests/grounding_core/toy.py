@@ -13,13 +13,14 @@ import numpy as np
 from grounding_core.evaluation import run_evaluation
 from grounding_core.hub import model_folder
 from grounding_core.layers import Embedding, Linear, masked_mean, stacked
+from grounding_core.loss import Loss
 from grounding_core.padding import bucket, pad_to
 from grounding_core.paths import locate
 from grounding_core.settings import Evaluation, Recipe, TrainingSettings
 from grounding_core.sharding import compute_dtype, inference_mesh, place, shardings
 from grounding_core.training.checkpoints import best_checkpoint, restore_tree
 from grounding_core.training.run import run_training
-from grounding_core.training.task import Example, Loss, Stage
+from grounding_core.training.task import Example, Stage
 from grounding_core.workers import Copyable
 
 WIDTH = 16

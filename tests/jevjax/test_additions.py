@@ -1,7 +1,9 @@
 """What goes beyond the paper, on a tiny SmolVLM2 that trains on joined clips: primed readouts, Muon and subtitles."""
 
+import dataclasses
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -20,8 +22,9 @@ from jevjax import InputError, cli, feature_cache
 from jevjax.backbones.names import tensor_names
 from jevjax.demo import demo_tokenizer
 from jevjax.description import Description
+from jevjax.examples import example_arrays, packed_row
 from jevjax.markers import SMOLVLM
-from jevjax.objective import Objective, example_arrays, packed_row
+from jevjax.objective import Objective
 from jevjax.prompt import PLAIN_TEMPLATE, Prompt
 from jevjax.settings import Sampling
 from jevjax.thresholds import THRESHOLDS
@@ -161,3 +164,30 @@ def test_a_dataset_gives_its_subtitles_only_to_a_model_that_reads_them(clip, tmp
         load("video and subtitles")
     labels.write_text(json.dumps(line | {"video_path": str(shutil.copy(clip, tmp_path / "a.mp4"))}))
     assert load("video and subtitles").splits["train"][0].cues == (Cue(0, 1, "red"),)
+
+
+def test_joint_questions_keep_within_the_models_own_limit(trained, clip, monkeypatch):
+    video = jevjax.load(trained[1]).encode(clip, context=262_144)
+    questions = [dataclasses.replace(tiny.QUESTIONS[0], id=str(number)) for number in range(3)]
+    alone = video.ask(questions)[0].logits
+    (turn,), *_ = video._model.description.prompter.groups(questions, video.timeline, video._prompt, 0)
+    monkeypatch.setattr(Description, "most_tokens", len(video._prompt) + len(turn))
+    for result in video.ask(questions, joint=True):
+        np.testing.assert_allclose(result.logits, alone, atol=1e-4)
+
+
+def test_threads_encode_a_shared_clip_once_and_a_failure_is_not_kept(trained, clip, tmp_path, monkeypatch):
+    model, seen, see = jevjax.load(trained[1]), [], feature_cache.see_frames
+    timeline, cache = model.encode(clip).timeline, feature_cache.FeatureCache(model.module)
+
+    def watch(number):
+        return next(cache.watch(model.params["vision"], str(shutil.copy(clip, tmp_path / f"{number}.mp4")), timeline))
+
+    monkeypatch.setattr(feature_cache, "see_frames", lambda *x: len(list(x[2])) / 0)
+    with pytest.raises(ZeroDivisionError):
+        watch(0)
+    monkeypatch.setattr(feature_cache, "see_frames", lambda *x: see(*x[:2], (seen.append(1) or y for y in x[2]), x[3]))
+    with ThreadPoolExecutor(4) as pool:
+        for features in pool.map(watch, range(4)):
+            np.testing.assert_allclose(features, np.concatenate(list(model._watch(clip, timeline))), atol=1e-5)
+    assert 0 < len(seen) <= timeline.pair_times.size

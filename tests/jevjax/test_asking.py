@@ -12,9 +12,10 @@ import jevjax
 from grounding_core.padding import stack_padded
 from grounding_core.records import Record, VideoInfo
 from jevjax import InputError, Question
+from jevjax.examples import example_arrays, packed_row
 from jevjax.exporting import write_shards
 from jevjax.model import VideoJev
-from jevjax.objective import Objective, example_arrays, packed_row
+from jevjax.objective import Objective
 from jevjax.prompt import Prompt
 from jevjax.settings import Sampling
 from jevjax.timeline import FrameRules, Timeline

@@ -11,8 +11,9 @@ from grounding_core.padding import stack_padded
 from grounding_core.settings import MeshSettings
 from grounding_core.training.budget import stage_budget
 from grounding_core.training.task import Stage
+from jevjax.examples import packed_row
 from jevjax.model import VideoJev, parameter_shapes
-from jevjax.objective import Objective, packed_row
+from jevjax.objective import Objective
 from jevjax.recipes import RECIPES
 from jevjax.task import VideoJevTask
 from tests import meshes
@@ -81,6 +82,7 @@ def test_the_papers_step_lowers_for_64_devices(paper, platform, monkeypatch):
     module = meshes.lower_step(*paper, 64, platform).mlir_module()
     assert "tensor<8x196608x" in module and "196608x196608" not in module
     assert ("splash" in module) == (platform == "tpu")
+    assert platform == "tpu" or "ragged_dot" not in module
 
 
 def test_the_papers_step_fits_its_devices(paper):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from grounding_core.padding import stack_padded
+from jevjax.examples import packed_row
 from jevjax.model import VideoJev
-from jevjax.objective import Objective, packed_row
+from jevjax.objective import Objective
 from tests.jevjax import tiny
 
 

@@ -12,8 +12,8 @@ from flax.traverse_util import flatten_dict
 
 from jevjax.backbones.language import Tokens
 from jevjax.backbones.names import tensor_names
+from jevjax.examples import packed_row
 from jevjax.model import VideoJev
-from jevjax.objective import packed_row
 from tests.jevjax import tiny
 
 PAIRS = 26

@@ -9,9 +9,9 @@ import numpy as np
 from grounding_core.records import Question
 from jevjax.backbones.config import BackboneConfig, RopeConfig, TextConfig, VisionConfig
 from jevjax.demo import demo_tokenizer
+from jevjax.examples import example_arrays
 from jevjax.markers import QWEN
 from jevjax.model import VideoJevConfig, parameter_shapes
-from jevjax.objective import example_arrays
 from jevjax.prompt import PLAIN_TEMPLATE, Prompt, Prompter
 from jevjax.timeline import Timeline
 

@@ -212,6 +212,9 @@ def test_mistakes_in_training(run, data, refusal, tmp_path):
     assert "absent.srt: no such file" in refusal(*train, "--data", file)
     write_lines(file, [line | {"options": ["yes", "no"], "answer_index": 0}])
     assert "VPTSL only finds spans" in refusal(*train, "--data", file)
+    write_lines(file, [line, line | {"options": ["yes", "no"], "answer_index": 0, "split": "test"}])
+    assert "VPTSL only finds spans" in refusal(*train, "--data", file)
+    assert not any(tmp_path.glob("out/checkpoints/*")), "it was refused only after training"
     np.save(tmp_path / "0.npy", np.zeros((8, 5)))
     write_lines(file, [line | {"features_path": "0.npy"}])
     assert "features of width none, but the data has 5" in refusal(*train, "--data", file)

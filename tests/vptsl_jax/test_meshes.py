@@ -12,7 +12,7 @@ from grounding_core.training.budget import stage_budget
 from grounding_core.training.task import Stage
 from tests import meshes
 from tests.vptsl_jax import tiny
-from vptsl_jax.api import parameter_shapes
+from vptsl_jax.description import parameter_shapes
 from vptsl_jax.inputs import VideoInputs
 from vptsl_jax.model import VPTSL, VPTSLConfig
 from vptsl_jax.objective import Objective

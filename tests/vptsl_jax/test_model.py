@@ -9,7 +9,7 @@ import pytest
 
 from grounding_core.padding import stack_padded
 from tests.vptsl_jax.tiny import DEBERTA, ENCODE, random_cues, random_like
-from vptsl_jax.api import parameter_shapes
+from vptsl_jax.description import parameter_shapes
 from vptsl_jax.encoders import make_encoder
 from vptsl_jax.inputs import VideoInputs
 from vptsl_jax.model import VPTSL, VPTSLConfig
