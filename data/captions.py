@@ -43,7 +43,7 @@ def read_captions(folder: Path) -> dict[Path, list[str]]:
         raise InputError(f"{folder}: {listing(faults, 'each caption needs one clip')}")
     captions: dict[Path, dict[str, str]] = {}
     for name, caption in named:
-        captions.setdefault(found[name][0], {}).setdefault(unpunctuated(caption), caption)
+        captions.setdefault(found[name][0], {}).setdefault(unpunctuated(caption), " ".join(caption.split()))
     if bare := [clip for clip in videos if clip not in captions]:
         logger.warning("Left out %d clips that have no caption, such as %s", len(bare), bare[0])
     return {clip: list(captions[clip].values()) for clip in sorted(captions)}
