@@ -1,4 +1,4 @@
-"""All else that users wait for, as whole commands: python -m benchmarks.waits start|ask-4b|evaluate|long [VIDEO]"""
+"""All else that users wait for, as whole commands: python -m benchmarks.waits PART [VIDEO]"""
 
 import argparse
 import json
@@ -116,8 +116,32 @@ def long(scratch: Path, video: Path | None) -> None:
         print("  tokens:", command(f"{seconds} s of video", "-c", code).split()[-1])
 
 
+def save(scratch: Path, video: Path | None) -> None:
+    """A training state of DeBERTa-v3-large's size: 440 million weights and Adam's two moments."""
+    import jax
+
+    from grounding_core.training.checkpoints import Checkpoints
+    from grounding_core.training.step import TrainState
+
+    def weights(seed: int) -> dict[str, jax.Array]:
+        keys = jax.random.split(jax.random.key(seed), 21)
+        return {str(index): jax.random.normal(key, (20, 1024, 1024)) for index, key in enumerate(keys)}
+
+    state, checkpoints = (
+        jax.block_until_ready(TrainState(weights(0), {}, (weights(1), weights(2)))),
+        Checkpoints(scratch),
+    )
+    for name, work in {
+        "training pauses": lambda: checkpoints.save(1, state, None),
+        "writing goes on": lambda: checkpoints.last,
+        "reading the weights": lambda: checkpoints.restore(1, "params", state.params),
+    }.items():
+        print(f"{name}: {timeit.timeit(work, number=1):.1f} s")
+    checkpoints.close()
+
+
 def main() -> None:
-    parts = {"start": start, "ask-4b": ask_4b, "evaluate": evaluate, "long": long}
+    parts = {"start": start, "ask-4b": ask_4b, "evaluate": evaluate, "long": long, "save": save}
     parser = argparse.ArgumentParser("python -m benchmarks.waits")
     parser.add_argument("part", choices=parts)
     parser.add_argument("video", nargs="?", type=Path, help="for ask-4b; by default 30 generated seconds")

@@ -30,6 +30,8 @@ class Captioned(Row):
 def read_captions(folder: Path) -> dict[Path, list[str]]:
     """Each clip's captions that differ in their words. A clip is named by the end of its path, suffix or not."""
     files = sorted(path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}")
+    previews = {clip.with_suffix(".gif") for clip in filter(is_video, files) if clip.suffix != ".gif"}
+    files = [path for path in files if path not in previews]
     videos = {clip: clip.relative_to(folder) for clip in filter(is_video, files)}
     by_name: dict[str, list[Path]] = {}
     for clip, relative in videos.items():

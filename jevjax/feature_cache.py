@@ -27,7 +27,7 @@ class FeatureCache:
     def __init__(self, module: VideoJev) -> None:
         self._module, self._lock = module, threading.Lock()
         self._video_locks = [threading.Lock() for _ in range(256)]
-        self._videos: dict[tuple, list[Future[Features]]] = {}
+        self._videos: dict[tuple, list[Features]] = {}
         self._pairs: dict[tuple, Future[Features]] = {}
         self._room = _MEMORY_SHARE * psutil.virtual_memory().available
 
@@ -37,12 +37,15 @@ class FeatureCache:
         # Threads that want the same video wait for the first.
         with self._video_locks[hash(key) % len(self._video_locks)]:
             if (pairs := self._videos.get(key)) is None:
-                pairs = self._see(vision, path, timeline)
-        yield np.concatenate([pair.result() for pair in pairs])
+                claims = self._see(vision, path, timeline)
+                pairs = [future.result() for _, future in claims]
+                if all(self._pairs.get(name) is future for name, future in claims):
+                    self._videos[key] = pairs
+        yield np.concatenate(pairs)
 
-    def _see(self, vision: Params, path: str, timeline: Timeline) -> list[Future[Features]]:
-        """Encodes the pairs that are neither kept nor in another thread's hands."""
-        pairs: list[Future[Features]] = []
+    def _see(self, vision: Params, path: str, timeline: Timeline) -> list[tuple[tuple, Future[Features]]]:
+        """Each pair's name and features. It encodes those that are neither kept nor in another thread's hands."""
+        claims: list[tuple[tuple, Future[Features]]] = []
         own: dict[tuple, Future[Features]] = {}
 
         def new_frames() -> Iterator[np.ndarray]:
@@ -51,30 +54,28 @@ class FeatureCache:
                 name = timeline.size, hashlib.sha256(np.stack(pair).data).digest()
                 new: Future[Features] = Future()
                 with self._lock:
-                    pairs.append(self._pairs.setdefault(name, new))
-                if pairs[-1] is new:
+                    claims.append((name, self._pairs.setdefault(name, new)))
+                if claims[-1][1] is new:
                     own[name] = new
                     yield from pair
 
-        size = math.inf
         try:
             parts = see_frames(self._module, vision, new_frames(), timeline)
             seen = [x for part in parts for x in part.reshape(-1, math.prod(timeline.grid), part.shape[-1]).copy()]
-            size = sum(features.nbytes for features in seen)
         except BaseException as error:
+            self._keep_if_room(own, math.inf)
             for future in own.values():
                 future.set_exception(error)
             raise
-        finally:
-            self._keep_or_forget((path, timeline.size), pairs, own, size)
+        self._keep_if_room(own, sum(features.nbytes for features in seen))
         for future, features in zip(own.values(), seen, strict=True):
             future.set_result(features)
-        return pairs
+        return claims
 
-    def _keep_or_forget(self, video: tuple, pairs: list[Future[Features]], new: Iterable[tuple], size: float) -> None:
+    def _keep_if_room(self, names: Iterable[tuple], size: float) -> None:
         with self._lock:
             if size <= self._room:
-                self._videos[video], self._room = pairs, self._room - size
+                self._room -= size
             else:
-                for name in new:
+                for name in names:
                     del self._pairs[name]

@@ -73,10 +73,13 @@ class Reader:
     def snapshot(self) -> Memory:
         """On the host, without the spare capacity."""
         with self._lock:
-            # Cut on the host, as the device may have no room for a second copy.
-            memory = jax.device_get(self._memory)
-            keys, values = (x[:, :, : int(memory.length)].copy() for x in (memory.keys, memory.values))
-            return memory._replace(keys=keys, values=values)
+            memory, length = self._memory, int(self._memory.length)
+            # A layer at a time, as the device may have no room for a second copy of all.
+            keys, values = (
+                np.stack([np.asarray(x[layer, :, :length]) for layer in range(len(x))])
+                for x in (memory.keys, memory.values)
+            )
+            return jax.device_get(memory._replace(keys=keys, values=values))  # type: ignore[arg-type]
 
     def _read_video(self, prompt: Prompt, features: Iterator[Features], progress: Callable[[int], object]) -> None:
         """`features` is drawn on only as far as each row needs, so the video streams through."""

@@ -27,6 +27,7 @@ from jevjax.objective import Objective
 from jevjax.prompt import Prompt, whole_chunks
 from jevjax.recipes import DEMO_MODEL, VideoJevRecipe
 from jevjax.requests import lettered
+from jevjax.settings import Sampling
 from jevjax.timeline import Timeline, longest_sequence
 
 _PAPER_WIDTH = 2560
@@ -100,9 +101,12 @@ class VideoJevTask:
     def describe(self, folder: Path) -> None:
         self._description.write(folder, self._recipe.asking)
 
+    def require_answerable(self, record: Record) -> None:
+        self._description.require_length(len(self._video(record, self._recipe.asking)[1]))
+
     def examples(self, record: Record) -> list[Example]:
         """One for each group of questions that share a sequence."""
-        timeline, video = self._video(record)
+        timeline, video = self._video(record, self._recipe.sampling)
         questions = [lettered(question) for question in record.questions]
         context = self._recipe.sampling.context if self._recipe.joint else 0
         groups = self._description.prompter.groups(questions, timeline, video, context)
@@ -114,7 +118,7 @@ class VideoJevTask:
         ]
 
     def arrays(self, record: Record, example: Example, frozen: Params, random: np.random.Generator) -> Arrays:
-        timeline, video = self._video(record)
+        timeline, video = self._video(record, self._recipe.sampling)
         # Any question may be the first, as each one is when it is asked alone.
         questions = [lettered(_shuffled(record.questions[i], random)) for i in random.permutation(example.questions)]
         (turns,) = self._description.prompter.groups(questions, timeline, video, np.inf)
@@ -130,11 +134,11 @@ class VideoJevTask:
         model, sampling = Model(self._description, params, self._recipe.dtype), self._recipe.asking
         return partial(model.predict, sampling=sampling, watch=partial(self._features.watch, params["vision"]))
 
-    def _video(self, record: Record) -> tuple[Timeline, Prompt]:
+    def _video(self, record: Record, sampling: Sampling) -> tuple[Timeline, Prompt]:
         assert record.video is not None
-        cues = record.cues if self._recipe.sampling.subtitles else ()
+        cues = record.cues if sampling.subtitles else ()
         try:
-            timeline = self._description.timeline(record.video, self._recipe.sampling, cues)
+            timeline = self._description.timeline(record.video, sampling, cues)
         except InputError as error:
             raise InputError(f"video {record.key}: {str(error).replace('--', '--sampling.')}") from error
         return timeline, self._description.prompter.video(timeline, cues)

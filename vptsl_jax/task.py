@@ -150,9 +150,12 @@ class VPTSLTask:
     def describe(self, folder: Path) -> None:
         description.write_description(folder, self.config, self._encode)
 
-    def examples(self, record: Record) -> list[Example]:
+    def require_answerable(self, record: Record) -> None:
         for question in record.questions:
             api.require_grounding(question)
+
+    def examples(self, record: Record) -> list[Example]:
+        self.require_answerable(record)
         size = sum(len(cue.text) for cue in record.cues)
         return [Example((index,), size) for index in range(len(record.questions))]
 

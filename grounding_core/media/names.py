@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from grounding_core.paths import exists, locate
+from grounding_core.paths import locate
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def subtitles_beside(videos: Iterable[Path]) -> dict[Path, Path | None]:
 
 
 def _subtitles_by_stem(folder: Path) -> dict[str, Path]:
-    files = sorted(folder.glob("*"), reverse=True) if exists(folder) else []
+    files = sorted(folder.iterdir(), reverse=True) if folder.is_dir() else []
     named = ((pattern.fullmatch(file.name), file) for pattern in reversed(_BEST_FIRST) for file in files)
     return {match[1]: file for match, file in named if match}
 

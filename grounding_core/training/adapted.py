@@ -45,6 +45,9 @@ class AdaptedTask:
     def describe(self, folder: Path) -> None:
         self._task.describe(folder)
 
+    def require_answerable(self, record: Record) -> None:
+        self._task.require_answerable(record)
+
     def examples(self, record: Record) -> list[Example]:
         return list(self._task.examples(record))
 

@@ -61,7 +61,7 @@ def run_training(
     tested = [split for split in dataset.splits if settings.test and split not in ("train", "validation")]
     for split in ("validation", *tested):
         for record in dataset.splits.get(split, ()):
-            task.examples(record)  # What the model would refuse at the end, it refuses now.
+            task.require_answerable(record)
 
     config = dataclasses.asdict(settings) | {"out": out, "data_content": dataset.fingerprint}
     with shared_claim(out, kind, config, work=SAVED, free=_FREE, defaults=_defaults(settings)):

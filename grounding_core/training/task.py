@@ -66,6 +66,9 @@ class Task(Protocol):
     def describe(self, folder: Path) -> None:
         """Writes all that loading the trained model needs besides its weights."""
 
+    def require_answerable(self, record: Record) -> None:
+        """Refuses, from metadata alone, a held-out record that the predictor would refuse."""
+
     def examples(self, record: Record) -> Sequence[Example]:
         """From metadata alone."""
 

@@ -89,3 +89,10 @@ def test_mistakes_are_named(tmp_path, caplog):
         (tmp_path / "captions.json").write_text(content)
         with pytest.raises(InputError, match=cause):
             read_captions(tmp_path)
+
+
+def test_a_gif_is_a_clip_unless_it_previews_another(tmp_path):
+    for name in ("a.mp4", "a.gif", "b.gif"):
+        (tmp_path / name).touch()
+    (tmp_path / "captions.json").write_text(json.dumps({"a": "A\u00a0dog.", "b": "A cat."}))
+    assert read_captions(tmp_path) == {tmp_path / "a.mp4": ["A dog."], tmp_path / "b.gif": ["A cat."]}

@@ -92,6 +92,9 @@ class ToyTask:
     def describe(self, folder):
         (folder / "config.json").write_text("{}")
 
+    def require_answerable(self, record):
+        pass
+
     def examples(self, record):
         return [Example((index,), len(question.query)) for index, question in enumerate(record.questions)]
 
