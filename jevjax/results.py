@@ -108,7 +108,8 @@ def _decode(
     top_k: int,
 ) -> tuple[Array, Array, Run, Run]:
     gains = cell_gains(logits, mask, threshold, smooth)
-    return jax.nn.sigmoid(logits), gains, top_runs(gains, mask, 1), occurrences(gains, mask, top_k)
+    best = top_runs(gains, mask, 1)
+    return jax.nn.sigmoid(logits), gains, best, occurrences(gains, mask, top_k) if top_k > 1 else best
 
 
 def grounding_results(
@@ -141,7 +142,7 @@ def grounding_results(
 
     def result(index: int) -> Grounding:
         (whole,), first, last = scored_spans(best, index), best.first[index, 0], best.last[index, 0]
-        spans = scored_spans(separate, index) if top_k > 1 and whole.score > 0 else [whole]
+        spans = scored_spans(separate, index) if whole.score > 0 else [whole]
         return Grounding(
             id=questions[index].id,
             query=questions[index].query,

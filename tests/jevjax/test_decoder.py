@@ -64,3 +64,4 @@ def test_several_spans_part_at_a_clear_gap_and_not_at_a_dip():
     (one,), (several,) = (grounding_results([Question("0", "q")], [logits], timeline, 0.25, 1, k) for k in (1, 3))
     assert one.interval == several.interval == one.spans[0][:2] == (0, 6)
     assert [span[:2] for span in several.spans] == [(4, 6), (0, 3)]
+    assert one.finding().confidence < 0.8 and several.finding().confidence > 0.99, "each is that of the span shown"
