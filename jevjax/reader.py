@@ -22,7 +22,7 @@ States = Float[np.ndarray, "readouts width"]
 
 def row_lengths() -> tuple[int, ...]:
     """A CPU pays for each token of padding, and an accelerator for each call."""
-    return (128, 256, 384, 1024) if jax.default_backend() == "cpu" else (512, 2048, 4096)
+    return (128, 192, 256, 320, 384, 1024) if jax.default_backend() == "cpu" else (512, 2048, 4096)
 
 
 def capacity_for(tokens: int) -> int:

@@ -98,7 +98,7 @@ class FlaxEncoder:
             return cls(folder)
         cached = cache_folder("encoders") / files_fingerprint(sorted(filter(Path.is_file, folder.iterdir())))
         if not cached.exists():
-            _log.info("Converting an encoder to a Flax checkpoint, once.")
+            _log.info("Converting %s to a Flax checkpoint, once.", folder)
             convert(folder, cached)
         return cls(cached)
 

@@ -25,8 +25,13 @@ from grounding_core.lora import LORA, merged
 from grounding_core.paths import absolute, is_remote
 from grounding_core.training.step import TrainState
 
-# Orbax warns of these whenever a checkpoint is read as it should be.
-_ROUTINE = ("CheckpointManagerOptions.read_only=True", "Given directory is read only", "Metadata file does not exist")
+# Orbax warns of these whenever a checkpoint is read or written as it should be.
+_ROUTINE = (
+    "CheckpointManagerOptions.read_only=True",
+    "Given directory is read only",
+    "Metadata file does not exist",
+    "Requested `tracked_metric`",
+)
 logging.getLogger("absl").addFilter(lambda record: not str(record.msg).startswith(_ROUTINE))
 _DAMAGED = "its files are missing or damaged"
 
