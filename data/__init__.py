@@ -1,6 +1,6 @@
 """The datasets, one file each. TFDS is imported only when one is built."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grounding_core.datasets import Dataset, DataSettings, Media
@@ -40,7 +40,7 @@ def fetch(settings: DataSettings, splits: Sequence[str] | None) -> None:
 
 
 def read_labels(
-    labels: str, split: str | None, data_dir: Path | None, predicted: Collection[str]
+    labels: str, split: str | None, data_dir: Path | None, predicted: Iterable[str]
 ) -> tuple[list[Record], Protocol]:
     """See `grounding_core.datasets.read_labels`."""
     if source := find_source(labels):

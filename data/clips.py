@@ -130,14 +130,11 @@ def _questions(
         query = _any(captions[clip], random)
         yield {"query": query, "spans": [span for span, fitting in shown if unpunctuated(query) in fitting]}
 
+    true_here = {words for _, fitting in shown for words in fitting}
     for clip in _shuffled(order, random)[:_CHOICES]:
         right, drawn = _any(captions[clip], random), random.choice(len(clips), min(len(clips), 16), replace=False)
         others = (_any(captions[clips[index]], random) for index in drawn)
-        wrong = {
-            unpunctuated(text): text
-            for text in others
-            if not any(unpunctuated(text) in fitting for _, fitting in shown)
-        }
+        wrong = {words: text for text in others if (words := unpunctuated(text)) not in true_here}
         if wrong:
             options = _shuffled([right, *list(wrong.values())[: OPTIONS - 1]], random)
             yield {"query": _CHOICE, "options": options, "answer_index": options.index(right)}

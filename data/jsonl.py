@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from grounding_core.datasets import ALL_LINES
@@ -30,7 +30,36 @@ def read_splits(
 ) -> dict[str, list[Record]]:
     if wanted and ALL_LINES in wanted:
         return {ALL_LINES: read_labels(path)}
-    named = read_records(path)
+    splits = _stated_splits(path, read_records(path), wanted)
+    if validation is not None:
+        if "validation" in splits:
+            logger.warning("%s takes the place of the validation lines in %s", validation, path)
+        splits["validation"] = read_labels(validation)
+    elif hold_out:
+        splits |= _held_out(splits)
+    return {split: splits[split] for split in choose_splits(str(path), splits, wanted)}
+
+
+def read_scored(path: Path, split: str, predicted: Iterable[str]) -> list[Record]:
+    """The ids that were `predicted` tell whether the file was a split by itself, or had videos held out."""
+    if split == ALL_LINES:
+        return read_labels(path)
+    named, ids = read_records(path), set(predicted)
+
+    def fit(records: list[Record]) -> bool:
+        return {question.id for record in records for question in record.questions} == ids
+
+    if list(named) == [None] and fit(named[None]):
+        return named[None]
+    stated = _stated_splits(path, named, [split])
+    splits = stated | _held_out(stated)
+    choose_splits(str(path), splits, [split])
+    return splits[split] if split != "train" or fit(splits[split]) else stated[split]
+
+
+def _stated_splits(
+    path: Path, named: dict[str | None, list[Record]], wanted: Sequence[str] | None
+) -> dict[str, list[Record]]:
     if unused := sorted(name for name in named if name and name not in (*_SPLITS, *(wanted or ()))):
         fault = f"{path}: the split {' and '.join(map(repr, unused))} is none of {', '.join(_SPLITS)}"
         if wanted is None:
@@ -39,26 +68,7 @@ def read_splits(
     splits = {split: records for split, records in named.items() if split is not None}
     if None in named:
         splits["train"] = _merged([splits.get("train", []), named[None]])
-    if validation is not None:
-        if "validation" in splits:
-            logger.warning("%s takes the place of the validation lines in %s", validation, path)
-        splits["validation"] = read_labels(validation)
-    elif hold_out and "train" in splits and "validation" not in splits:
-        splits |= _held_out(splits["train"])
-    return {split: splits[split] for split in choose_splits(str(path), splits, wanted)}
-
-
-def read_scored(path: Path, split: str, predicted: Collection[str]) -> list[Record]:
-    """The ids that were `predicted` tell whether the file was a split by itself, or had videos held out."""
-
-    def fit(records: list[Record]) -> bool:
-        return {question.id for record in records for question in record.questions} == set(predicted)
-
-    named = read_records(path)
-    if list(named) == [None] and fit(named[None]):
-        return named[None]
-    records = read_splits(path, [split], None, hold_out=True)[split]
-    return records if split != "train" or fit(records) else read_splits(path, [split], None, hold_out=False)[split]
+    return splits
 
 
 def _merged(groups: Iterable[list[Record]]) -> list[Record]:
@@ -71,8 +81,9 @@ def _merged(groups: Iterable[list[Record]]) -> list[Record]:
     return list(records.values())
 
 
-def _held_out(records: list[Record]) -> dict[str, list[Record]]:
+def _held_out(splits: dict[str, list[Record]]) -> dict[str, list[Record]]:
     """The tenth of the videos whose keys hash lowest: neither the lines' order nor the file's place matters."""
+    records = [] if "validation" in splits else splits.get("train", [])
     video_of = {
         record.subtitles_path: record.video_path for record in records if record.subtitles_path and record.video_path
     }

@@ -74,8 +74,8 @@ def _report_silent(name: str, silent: Sequence[str], videos: int) -> None:
 
 def _report_late(name: str, late: Sequence[str], splits: Splits, media: Media) -> None:
     """Where most labels lie past the end, they are in milliseconds or frames, and would teach nothing."""
-    labelled = sum(bool(x.spans) for records in splits.values() for record in records for x in record.questions)
     if late:
+        labelled = sum(bool(x.spans) for records in splits.values() for record in records for x in record.questions)
         end = "subtitles end" if media == "subtitles" else "video ends"
         fault = f"{name}: {len(late)} of {labelled} questions have a span that starts after the {end}, as in {late[0]}"
         if 2 * len(late) > labelled:

@@ -1,7 +1,7 @@
 """The one door to the dataset builders, which are asked for by name."""
 
 import importlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -65,7 +65,7 @@ def fetch_dataset(settings: DataSettings, splits: Sequence[str] | None) -> None:
 
 
 def read_labels(
-    labels: str, split: str | None = None, data_dir: Path | None = None, predicted: Collection[str] = ()
+    labels: str, split: str | None = None, data_dir: Path | None = None, predicted: Iterable[str] = ()
 ) -> tuple[list[Record], Protocol]:
     """Labels alone, with no media, and how they are scored.
 

@@ -28,9 +28,14 @@ lean_jit = partial(jax.jit, compiler_options={"xla_cpu_scheduler_type": "CPU_SCH
 """For whole models. A CPU gets its working memory anew at each call, so less of it is also quicker."""
 
 
+def precision_for(x: Array) -> jax.lax.Precision | None:
+    """Accelerators round float32 products unless they are told not to."""
+    return jax.lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
+
+
 def contract(formula: str, left: Array, right: Array, result: DTypeLike | None = None) -> Array:
-    """`einsum` in the type of `left`. Accelerators round float32 products unless they are told not to."""
-    precision = jax.lax.Precision.HIGHEST if left.dtype == jnp.float32 else None
+    """`einsum` in the type of `left`."""
+    precision = precision_for(left)
     return jnp.einsum(formula, left, right.astype(left.dtype), precision=precision, preferred_element_type=result)
 
 

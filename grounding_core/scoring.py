@@ -24,7 +24,7 @@ def score_files(
         split = named[0] if len(named) == 1 else dataset_protocol(labels).split
     if split:
         rows = [row for row in rows if (row.get("split") or split) == split]
-    records, protocol = read_labels(labels, split, data_dir, [parse_prediction(row).id for row in rows])
+    records, protocol = read_labels(labels, split, data_dir, (parse_prediction(row).id for row in rows))
     try:
         return compute_metrics(records, rows, protocol)
     except InputError as error:

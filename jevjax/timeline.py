@@ -72,10 +72,13 @@ class Timeline:
         return ((starts <= self.centres) & (self.centres <= ends)).any(axis=0)
 
 
+def _text_tokens(frames: int) -> int:
+    return _TEXT_A_PAIR * math.ceil(frames / 2) + _TEXT_A_QUESTION
+
+
 def longest_sequence(sampling: Sampling) -> int:
     """Only the frames are held to the context, so the times and options of many frames pass a small one."""
-    text = _TEXT_A_PAIR * math.ceil(sampling.max_frames / 2) + _TEXT_A_QUESTION
-    return max(sampling.context, math.floor(_VIDEO_SHARE * sampling.context) + text)
+    return max(sampling.context, math.floor(_VIDEO_SHARE * sampling.context) + _text_tokens(sampling.max_frames))
 
 
 def frame_size(
@@ -104,7 +107,7 @@ def frame_size(
     lowest = min(max(step**2, math.ceil(fewest_pixels / frames)), sampling.max_pixels)
     shown = f"{frames} frames{' and the subtitles' * bool(reserved)}"
     caps = range(lowest, sampling.max_pixels + 1)
-    if tokens(lowest) > (room := most_tokens - _TEXT_A_PAIR * pairs - _TEXT_A_QUESTION):
+    if tokens(lowest) > (room := most_tokens - _text_tokens(frames)):
         raise InputError(f"{shown} do not fit the model's {most_tokens:,} tokens: lower --fps or --max-frames")
     fitting = bisect_right(caps, min(math.floor(_VIDEO_SHARE * sampling.context), room), key=tokens)
     if not fitting:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from grounding_core.layers import contract
+from grounding_core.layers import contract, precision_for
 from grounding_core.padding import bucket
 
 Sizes = Int[Array, " groups"]
@@ -21,19 +21,19 @@ def grouped_product(rows: Float[Array, "rows inputs"], weights: Weights, sizes: 
 
 def _ragged(rows: Array, weights: Weights, sizes: Sizes) -> Array:
     grouped = (jnp.arange(len(rows)) < sizes.sum())[:, None]
-    precision = jax.lax.Precision.HIGHEST if rows.dtype == jnp.float32 else None
-    product = jax.lax.ragged_dot(jnp.where(grouped, rows, 0), weights.swapaxes(1, 2), sizes, precision)
+    product = jax.lax.ragged_dot(jnp.where(grouped, rows, 0), weights.swapaxes(1, 2), sizes, precision_for(rows))
     return jnp.where(grouped, product, 0)
 
 
 def _over_tiles(step: Callable[..., Array], initial: Array, sizes: Sizes, tile: int, *arrays: Array) -> Array:
     """Folds `step(result, group, first row, *tiles)` over the groups in order. A tile is zero past its group's end."""
     counts, ends = -(-sizes // tile), sizes.cumsum()
+    tiles_until = counts.cumsum()
     padded = [jnp.pad(x, [(0, tile), (0, 0)]) for x in arrays]
 
     def visit(index: Array, result: Array) -> Array:
-        group = (counts.cumsum() <= index).sum()
-        first = (ends - sizes + tile * (index - counts.cumsum() + counts))[group]
+        group = (tiles_until <= index).sum()
+        first = (ends - sizes + tile * (index - tiles_until + counts))[group]
         own = (first + jnp.arange(tile) < ends[group])[:, None]
         tiles = (jnp.where(own, jax.lax.dynamic_slice_in_dim(x, first, tile), 0) for x in padded)
         return step(result, group, first, *tiles)
